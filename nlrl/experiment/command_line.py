@@ -1,0 +1,57 @@
+"""What the commands share: flags made from settings, and short errors with no traceback."""
+
+import argparse
+import dataclasses
+import signal
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from nlrl.experiment.errors import Interrupted, UserError
+from nlrl.experiment.settings import S, flag, load_settings
+
+
+class Parser(argparse.ArgumentParser):
+    """An argument parser whose errors take one line."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def add_settings_flags(parser: argparse.ArgumentParser, kind: Any, config: bool = True) -> None:
+    """Adds a flag for each field of the pydantic dataclass `kind`, and `--config`."""
+    if config:
+        parser.add_argument("--config", type=Path, metavar="FILE", help="YAML settings; flags win.")
+    for name, field in kind.__pydantic_fields__.items():
+        has_default = not field.is_required() and field.default is not None
+        text = f"{field.description or ''}" + (f" (default: {field.default})" * has_default)
+        options: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
+        if field.annotation is bool:
+            options = {"action": argparse.BooleanOptionalAction}
+        parser.add_argument(
+            flag(name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options
+        )
+
+
+def settings_from_flags(kind: type[S], arguments: argparse.Namespace) -> S:
+    """The settings that the flags of `add_settings_flags` describe."""
+    names: Collection[str] = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    given = {name: value for name, value in vars(arguments).items() if name in names}
+    return load_settings(kind, getattr(arguments, "config", None), given)
+
+
+def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> int:
+    """Calls the `handler` default of the chosen command, and returns the exit status."""
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.handler(arguments)
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.received
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return 0

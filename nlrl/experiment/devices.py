@@ -1,0 +1,53 @@
+"""The machine that a run is on."""
+
+import os
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import joblib
+from jax.experimental.compilation_cache import compilation_cache
+
+_RECORDED = "nlrl-distill jax jaxlib flax optax rlax orbax-checkpoint envpool minigrid numpy"
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may use, given its affinity and its container's quota."""
+    return joblib.cpu_count()
+
+
+def enable_compilation_cache() -> None:
+    """Keeps compiled programs between runs, unless the user has set JAX's cache up already."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    compilation_cache.set_cache_dir(str(cache_home / "nlrl-distill" / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # JAX settles whether it has a cache at its first compilation, which may have passed.
+    compilation_cache.reset_cache()
+
+
+def describe_machine() -> dict[str, Any]:
+    """The package versions and the hardware, to store beside a result."""
+    names = set(_RECORDED.split())
+    installed = {
+        name: package.version for name in names for package in metadata.distributions(name=name)
+    }
+    return {
+        "versions": {"python": platform.python_version(), **dict(sorted(installed.items()))},
+        "hardware": {
+            "system": f"{platform.system()} {platform.machine()}",
+            "cpu": _cpu_model(),
+            "usable_cpus": usable_cpus(),
+            "devices": [device.device_kind for device in jax.local_devices()],
+        },
+    }
+
+
+def _cpu_model() -> str:
+    cpu_info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpu_info.read_text() if cpu_info.exists() else "")
+    return model[1] if model else platform.processor()

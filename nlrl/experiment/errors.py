@@ -1,0 +1,15 @@
+"""The two ways in which a run stops short without a bug being to blame."""
+
+import signal
+
+
+class UserError(ValueError):
+    """Something that the user can put right. The message names the cause and the fix."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, and its state has been saved."""
+
+    def __init__(self, received: signal.Signals) -> None:
+        super().__init__(f"Stopped by {received.name} and saved. The same command resumes the run.")
+        self.received = received

@@ -1,0 +1,103 @@
+"""The folder that holds one run: its settings, its checkpoints and its result."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from nlrl.experiment.checkpoints import Checkpoints
+from nlrl.experiment.devices import describe_machine
+from nlrl.experiment.errors import UserError
+from nlrl.experiment.files import write_json, write_text
+from nlrl.experiment.settings import S, load_settings, settings_as_dict
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Where a run's files are. Use it as it is to read a run, and `open_run` to write one."""
+
+    path: Path
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def result_file(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints")
+
+    def read_settings(self, kind: type[S]) -> S:
+        if not self.config_file.is_file():
+            raise UserError(f"{self.path} has no config.yaml. Give the --out folder of a run.")
+        return load_settings(kind, self.config_file)
+
+    def write_result(self, figures: Mapping[str, Any]) -> None:
+        """Marks the run as finished."""
+        result = {"format_version": FORMAT_VERSION, **figures, **describe_machine()}
+        write_json(self.result_file, result)
+
+
+@contextmanager
+def open_run(
+    path: Path, settings: Any, *, budget: str, may_change: Collection[str] = ()
+) -> Iterator[RunFolder]:
+    """Starts or reopens the run in `path`, and keeps other processes out of it.
+
+    A run reopens only with its own settings, except that the one named `budget` may grow and
+    those in `may_change`, which must not bear on the result, may differ.
+    """
+    path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise UserError(f"Another process is using {path}. Stop it or change --out.") from None
+    try:
+        run, wanted = RunFolder(path), settings_as_dict(settings)
+        if run.config_file.exists():
+            stored = settings_as_dict(run.read_settings(type(settings)))
+            _refuse_other_settings(path, stored, wanted, budget, may_change)
+            if wanted[budget] > stored[budget]:
+                run.result_file.unlink(missing_ok=True)
+        else:
+            _refuse_foreign_files(path)
+        write_text(run.config_file, yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True))
+        yield run
+    finally:
+        lock.release()
+
+
+def _refuse_other_settings(
+    path: Path,
+    stored: Mapping[str, Any],
+    wanted: Mapping[str, Any],
+    budget: str,
+    may_change: Collection[str],
+) -> None:
+    allowed = {*may_change, budget} if wanted[budget] > stored[budget] else set(may_change)
+    differences = [
+        f"{name} is {stored[name]} there and {value} here"
+        for name, value in wanted.items()
+        if value != stored[name] and name not in allowed
+    ]
+    if differences:
+        raise UserError(
+            f"{path} holds a run with other settings: {'; '.join(differences)}.\n"
+            f"Change --out, or resume it with --config {path / 'config.yaml'}."
+        )
+
+
+def _refuse_foreign_files(path: Path) -> None:
+    for name in ("checkpoints", "metrics.jsonl", "result.json"):
+        if (path / name).exists():
+            raise UserError(f"{path} holds {name} but no config.yaml. Change --out.")

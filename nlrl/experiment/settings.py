@@ -1,0 +1,112 @@
+"""A run's settings: one frozen dataclass, checked by pydantic, read from and written as YAML."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+import yaml
+
+from nlrl.experiment.errors import UserError
+from nlrl.experiment.names import match_name
+
+S = TypeVar("S")
+
+MAX_FILE_BYTES = 2**16
+
+STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+"""For `pydantic.dataclasses.dataclass`. A field's docstring becomes the help of its flag."""
+
+_COUNT = re.compile(r"([+-]?\d+(?:\.\d*)?(?:e[+-]?\d{1,2})?)\s*([kmgb]?)")
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+
+
+def _expand_count(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    match = _COUNT.fullmatch(value.strip().lower().replace("_", ""))
+    if not match:
+        raise ValueError("expected a count such as 200M, 2.5m, 20k, 2e8 or 200_000")
+    return Decimal(match[1]) * _MULTIPLES[match[2]]
+
+
+def _lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Shorthand = pydantic.BeforeValidator(_expand_count)
+"""Lets an `int` field take `200M`, `2.5m`, `20k`, `2e8` and `200_000`."""
+
+AnyCase = pydantic.BeforeValidator(_lower_case)
+"""Lets a `Literal` field of lower-case words take any letter case."""
+
+Count = Annotated[int, pydantic.Field(gt=0), Shorthand]
+Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32), Shorthand]
+Probability = Annotated[float, pydantic.Field(ge=0, le=1)]
+
+
+def load_settings(kind: type[S], file: Path | None, overrides: Mapping[str, Any] = {}) -> S:
+    """Settings of type `kind`: its defaults, then the YAML `file`, then `overrides`."""
+    stored = _read_yaml(file, kind) if file else {}
+    try:
+        return pydantic.TypeAdapter(kind).validate_python({**stored, **overrides})
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        reason = fault["msg"].removeprefix("Value error, ")
+        if not fault["loc"]:
+            raise UserError(reason) from None
+        name = str(fault["loc"][0])
+        place = f"{file}: {name}" if name in stored and name not in overrides else flag(name)
+        given = "" if fault["type"] == "missing" else f" (got {fault['input']!s:.60})"
+        raise UserError(f"{place}: {reason}{given}.") from None
+
+
+def settings_as_dict(settings: Any) -> dict[str, Any]:
+    """Every setting, as plain JSON values."""
+    return pydantic.TypeAdapter(type(settings)).dump_python(settings, mode="json")
+
+
+def flag(name: str) -> str:
+    """The command-line flag of a setting."""
+    return "--" + name.replace("_", "-")
+
+
+def _read_yaml(file: Path, kind: Any) -> dict[str, Any]:
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise UserError(f"{file} is too large for a settings file (limit: {MAX_FILE_BYTES} bytes).")
+    try:
+        # Values stay text, as those of flags are: YAML's own rules misread `6e-4` and `010`.
+        document = yaml.compose(file.read_bytes(), yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{file} is not valid YAML: {_describe(error)}") from None
+    if document is None:
+        return {}
+    if not isinstance(document, yaml.MappingNode):
+        raise UserError(f"{file} must hold one `name: value` line for each setting.")
+    known = [field.name for field in dataclasses.fields(kind)]
+    values: dict[str, Any] = {}
+    for key, node in document.value:
+        try:
+            name = match_name(str(_scalar(key)), known, "setting")
+            if name in values:
+                raise UserError(f"{name} is set twice. Keep one of the two lines.")
+            is_list = isinstance(node, yaml.SequenceNode)
+            values[name] = [_scalar(item) for item in node.value] if is_list else _scalar(node)
+        except UserError as error:
+            raise UserError(f"{file}, line {key.start_mark.line + 1}: {error}") from None
+    return values
+
+
+def _scalar(node: yaml.Node) -> str | None:
+    if not isinstance(node, yaml.ScalarNode):
+        raise UserError("Settings do not nest. Write one `name: value` line for each.")
+    return None if node.tag == "tag:yaml.org,2002:null" else node.value
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"line {error.problem_mark.line + 1}: {error.problem}."
+    return str(error).splitlines()[0]

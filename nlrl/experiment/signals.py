@@ -1,0 +1,37 @@
+"""Ctrl-C and SIGTERM as a request to stop, which a loop honours between two steps."""
+
+import signal
+import threading
+from typing import Any, Self
+
+from nlrl.experiment.errors import Interrupted
+
+
+class StopRequest:
+    """True once SIGINT or SIGTERM has come. Leaving the block then raises `Interrupted`.
+
+    Further signals change nothing: launchers such as `uv run` and Slurm often pass on a signal
+    that the process has already had, and that must not cost the checkpoint.
+    """
+
+    def __init__(self) -> None:
+        self._received: signal.Signals | None = None
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def __bool__(self) -> bool:
+        return self._received is not None
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for kind in (signal.SIGINT, signal.SIGTERM):
+                self._previous[kind] = signal.signal(kind, self._note)
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        for kind, handler in self._previous.items():
+            signal.signal(kind, handler)
+        if self._received is not None and error_type is None:
+            raise Interrupted(self._received)
+
+    def _note(self, number: int, _frame: object) -> None:
+        self._received = signal.Signals(number)
