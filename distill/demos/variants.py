@@ -1,0 +1,123 @@
+"""The paper's augmentation: every way to join an episode's nudged waypoints by shortest paths.
+
+The ways form an acyclic graph. Counting the routes through it gives each one a rank, so they can
+be listed where they are few, and sampled evenly where they are too many to list.
+"""
+
+import graphlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.demos.legs import Leg
+from distill.teacher.memory import Point, Pose, neighbours
+from distill.teacher.paths import cell_distances
+from distill.world import cells
+
+# The actions for 0 to 3 quarter turns to the right.
+_TURNS = ([()], [(cells.RIGHT,)], [(cells.LEFT,) * 2, (cells.RIGHT,) * 2], [(cells.LEFT,)])
+_MAX_EDGE = 3  # Two turns and a move.
+_BLANK = 255
+# Routes through different waypoints can spell the same actions, so more are drawn than are kept.
+_MIN_DRAWS = 1000
+
+
+class _Node(NamedTuple):
+    leg: int
+    pose: Pose
+    end: Pose | None = None
+    """Where this leg will end; None until that is chosen."""
+
+
+_Edge = tuple[tuple[int, ...], _Node]
+_FINISH = _Node(-1, Pose())
+
+
+def find_variants(
+    legs: Sequence[Leg], lengths: range, count: int, rng: np.random.Generator
+) -> list[bytes]:
+    """Up to `count` different action lists, each with a length in `lengths`, the shortest first."""
+    routes = _Routes(_build_graph(legs), lengths[-1])
+    variants: dict[bytes, None] = {}
+    for length in lengths:
+        variants |= dict.fromkeys(routes.draw(length, max(_MIN_DRAWS, 2 * count), rng))
+        if len(variants) >= count:
+            break
+    return list(variants)[:count]
+
+
+class _Routes:
+    """The routes from a graph's first node to its finish, as tables `[node, edge]`."""
+
+    def __init__(self, graph: dict[_Node, list[_Edge]], max_length: int) -> None:
+        numbers = {node: number for number, node in enumerate(graph)}
+        # A spare node, with no way to finish, stands in for the edges that a node lacks.
+        self._to = np.full((len(graph), max(map(len, graph.values()))), len(graph))
+        self._actions = np.full((*self._to.shape, _MAX_EDGE), _BLANK, np.uint8)
+        for node, edges in enumerate(graph.values()):
+            for edge, (actions, to) in enumerate(edges):
+                self._to[node, edge] = numbers[to]
+                self._actions[node, edge, : len(actions)] = actions
+        self._costs = np.sum(self._actions != _BLANK, axis=-1)
+        self._finish = numbers[_FINISH]
+        self._counts = self._count_routes(max_length)
+
+    def draw(self, length: int, most: int, rng: np.random.Generator) -> list[bytes]:
+        """The routes of `length` actions in random order: all of them, or a sample of `most`."""
+        total = self._counts[0, length]
+        ranks = rng.permutation(int(min(total, most))).astype(float)
+        nodes, left, taken = np.zeros(len(ranks), int), np.full(len(ranks), length), []
+        while np.any(nodes != self._finish):
+            ways = self._counts[self._to[nodes], left[:, None] - self._costs[nodes]]
+            bounds = np.cumsum(ways, axis=1)
+            if total > most:  # Drawn afresh at each node, as counts outgrow a float's digits.
+                ranks = rng.random(len(ranks)) * bounds[:, -1]
+            edges = np.argmax(ranks[:, None] < bounds, axis=1)
+            ranks -= (bounds - ways)[np.arange(len(ranks)), edges]
+            taken.append(self._actions[nodes, edges])
+            nodes, left = self._to[nodes, edges], left - self._costs[nodes, edges]
+        spelt = np.hstack(taken) if taken else np.zeros((0, 0), np.uint8)
+        return [row.tobytes() for row in spelt[spelt != _BLANK].reshape(len(ranks), length)]
+
+    def _count_routes(self, max_length: int) -> np.ndarray:
+        """`[node, n]`: the ways to finish in `n` actions. A negative `n` wraps onto zeros."""
+        counts = np.zeros((len(self._to) + 1, max_length + 1 + _MAX_EDGE))
+        counts[self._finish, 0] = 1
+        spare, lengths = len(self._to), np.arange(max_length + 1)
+        later = {node: set(row) - {node, spare} for node, row in enumerate(self._to.tolist())}
+        for node in graphlib.TopologicalSorter(later).static_order():
+            ways = counts[self._to[node, :, None], lengths - self._costs[node, :, None]]
+            counts[node, : max_length + 1] = ways.sum(axis=0)
+        return counts
+
+
+def _build_graph(legs: Sequence[Leg]) -> dict[_Node, list[_Edge]]:
+    distances = [
+        {end: cell_distances(leg.open_points, end.point) for end in leg.ends} for leg in legs
+    ]
+    graph: dict[_Node, list[_Edge]] = {}
+    pending = [_Node(0, Pose())]
+    while pending:
+        node = pending.pop()
+        if node.leg == len(legs):
+            graph[node] = [((), _FINISH)]
+        elif node not in graph:
+            graph[node] = edges = list(_edges_from(node, legs[node.leg], distances[node.leg]))
+            pending += [to for _, to in edges]
+    # Routes that have finished wait here for the others.
+    return graph | {_FINISH: [((), _FINISH)]}
+
+
+def _edges_from(node: _Node, leg: Leg, distances: dict[Pose, dict[Point, int]]) -> Iterator[_Edge]:
+    pose, end = node.pose, node.end
+    if end is None:
+        yield from (((), node._replace(end=e)) for e in leg.ends if pose.point in distances[e])
+    elif pose.point == end.point:
+        for turns in _TURNS[(end.heading - pose.heading) % 4]:
+            yield turns + leg.then, _Node(node.leg + 1, end)
+    else:
+        for heading, point in enumerate(neighbours(pose.point)):
+            if distances[end].get(point) == distances[end][pose.point] - 1:
+                for turns in _TURNS[(heading - pose.heading) % 4]:
+                    yield (*turns, cells.FORWARD), node._replace(pose=Pose(*point, heading))

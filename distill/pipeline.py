@@ -1,0 +1,143 @@
+"""Runs the stages in a folder: play, augment, clone, fine-tune, evaluate."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from distill import report, stages
+from distill.demos.file import load_demonstrations, read_demonstrations, save_demonstrations
+from distill.settings import STAGES, Settings, settings_from_stage
+from distill.stages import DEMOS_FILE, TRAJECTORIES_FILE, Run
+from distill.student.policy import POLICY_FILE
+from distill.teacher.demonstration import Demonstration
+from distill.world.hosted import HostedWorld
+from distill.world.tasks import Task
+from nlrl.experiment.devices import enable_compilation_cache
+from nlrl.experiment.errors import UserError
+from nlrl.experiment.files import write_json
+from nlrl.experiment.run_folder import RunFolder, open_run
+
+_SECONDS_FILE = "seconds.json"
+_OUTPUTS = (DEMOS_FILE, TRAJECTORIES_FILE, POLICY_FILE)
+
+
+def run(settings: Settings, out: Path | str, *, quiet: bool = False) -> dict[str, Any]:
+    """Does, or resumes, the whole run in the folder `out`. Returns its `result.json`."""
+    with running(settings, Path(out), STAGES, quiet=quiet) as current:
+        return _finish(current)
+
+
+@contextmanager
+def running(
+    settings: Settings, out: Path, names: Sequence[str], *, quiet: bool = False
+) -> Iterator[Run]:
+    """Opens the folder, does the stages called `names`, and yields the run."""
+    enable_compilation_cache()
+    given = _given_demonstrations(settings, out)
+    task = _choose_task(settings, given)
+    demos = settings.demos and str(Path(settings.demos).resolve())
+    settings = dataclasses.replace(settings, task=task.id, demos=demos)
+    _refuse_foreign_files(out, settings)
+    with open_run(out, settings, budget="steps", may_change=_still_open(out)) as folder:
+        current = Run(folder, settings, task, quiet)
+        if given:
+            _adopt(current, given)
+        for name in names:
+            with _timed(current, name):
+                getattr(stages, name)(current)
+        yield current
+
+
+def evaluate_run(out: Path, *, in_farama: bool = False) -> dict[str, Any]:
+    """Tests the run's policies again. This finishes a run that has trained but has no result."""
+    enable_compilation_cache()
+    folder = RunFolder(out)
+    settings = folder.read_settings(Settings)
+    current = Run(folder, settings, Task(settings.task), quiet=True)
+    if in_farama:
+        return stages.evaluate(current, HostedWorld(current.task, current.splits.levels))
+    has_trained = current.steps_done == settings.total_updates * settings.update_steps
+    if has_trained and not folder.result_file.exists():
+        return _finish(current)
+    return stages.evaluate(current)
+
+
+def _finish(current: Run) -> dict[str, Any]:
+    if not current.folder.result_file.exists():
+        with _timed(current, "evaluate"):
+            figures = stages.evaluate(current)
+            report.draw_learning_curve(current.folder.path, figures)
+            report.record_student(current.folder.path, current.task, current.splits.test)
+        current.folder.write_result({**figures, "seconds": sum(_read_seconds(current).values())})
+    return _read_json(current.folder.result_file)
+
+
+def _given_demonstrations(settings: Settings, out: Path) -> list[Demonstration]:
+    """Those of `--demos`. The run keeps a copy, so the file need not outlive its start."""
+    if settings.demos is None:
+        return []
+    source, copy = Path(settings.demos), out / DEMOS_FILE
+    if not source.exists() and not copy.exists():
+        raise UserError(f"--demos: there is no file {source}.")
+    return load_demonstrations(source if source.exists() else copy)
+
+
+def _choose_task(settings: Settings, given: Sequence[Demonstration]) -> Task:
+    if not settings.task and not given:
+        raise UserError("Name a task, such as --task MiniGrid-DoorKey-16x16-v0, or give --demos.")
+    task = Task(settings.task or given[0].task)
+    if given and given[0].task != task.id:
+        raise UserError(f"{settings.demos} holds episodes of {given[0].task}, not of {task.id}.")
+    return task
+
+
+def _refuse_foreign_files(out: Path, settings: Settings) -> None:
+    for name in () if RunFolder(out).config_file.exists() else _OUTPUTS:
+        if (out / name).exists() and str((out / name).resolve()) != settings.demos:
+            raise UserError(f"{out} holds {name} but no config.yaml. Change --out.")
+
+
+def _still_open(out: Path) -> list[str]:
+    """The settings that nothing in the folder depends on yet."""
+    if RunFolder(out).checkpoints.latest_step() is not None:
+        return []
+    if (out / TRAJECTORIES_FILE).exists():
+        return settings_from_stage("train")
+    return settings_from_stage("augment" if (out / DEMOS_FILE).exists() else "collect")
+
+
+def _adopt(current: Run, given: list[Demonstration]) -> None:
+    copy = current.file(DEMOS_FILE)
+    if not copy.exists():
+        save_demonstrations(copy, given)
+    elif list(read_demonstrations(copy).values()) != given:
+        raise UserError(f"{current.settings.demos} has changed since this run began. Change --out.")
+    current.demonstrations = given
+
+
+@contextmanager
+def _timed(current: Run, stage: str) -> Iterator[None]:
+    """Adds to the stage's time in the folder, so that a resumed run reports all of its own."""
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        seconds = _read_seconds(current)
+        seconds[stage] = round(seconds.get(stage, 0) + time.perf_counter() - start, 2)
+        write_json(current.file(_SECONDS_FILE), seconds)
+
+
+def _read_seconds(current: Run) -> dict[str, float]:
+    path = current.file(_SECONDS_FILE)
+    return _read_json(path) if path.exists() else {}
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise UserError(f"{path} is damaged. Delete it and run again.") from None

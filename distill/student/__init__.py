@@ -1,0 +1,1 @@
+"""The student: a small recurrent policy, cloned from trajectories and then tuned with PPO."""

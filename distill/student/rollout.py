@@ -1,0 +1,63 @@
+"""Gathers experience for PPO.
+
+An episode that has ended takes one more step, which only looks at its last observation. That
+gives the value from which a time limit bootstraps, and it is left out of every loss.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from distill.student.acting import Choice, Memory, choose, first_memory, forget
+from distill.student.network import Params
+from distill.world.interface import IDLE, World
+
+
+class Actors(NamedTuple):
+    """`B` episodes under way."""
+
+    state: Any
+    memory: Memory
+    has_ended: jax.Array
+
+
+class Rollout(NamedTuple):
+    """All `[T, B, ...]`."""
+
+    choice: Choice
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    is_real: jax.Array
+    """False for the extra step after an episode's end."""
+
+
+def start_actors(
+    params: Params, world: World, levels: jax.Array, size: int, key: jax.Array
+) -> Actors:
+    state = world.reset(jax.random.choice(key, levels, (size,)))
+    return Actors(state, first_memory(params, size), jnp.zeros(size, bool))
+
+
+def roll_out(
+    params: Params, world: World, levels: jax.Array, actors: Actors, length: int, key: jax.Array
+) -> tuple[Actors, Rollout, jax.Array]:
+    """`length` steps on levels drawn from `levels`, and the value of the state after the last."""
+    shape = (length, len(actors.has_ended))
+    action_key, level_key = jax.random.split(key)
+    keys, fresh = jax.random.split(action_key, shape), jax.random.choice(level_key, levels, shape)
+
+    def advance(actors: Actors, drawn: tuple[jax.Array, jax.Array]) -> tuple[Actors, Rollout]:
+        (keys, fresh), is_real = drawn, ~actors.has_ended
+        memory, choice = choose(params, actors.memory, world.observe(actors.state), keys)
+        state, outcome = world.step(actors.state, jnp.where(is_real, choice.action, IDLE))
+        terminated, truncated = outcome.terminated & is_real, outcome.truncated & is_real
+        state = world.restart(state, actors.has_ended, fresh)
+        memory = memory._replace(bearings=forget(memory.bearings, actors.has_ended))
+        step = Rollout(choice, outcome.reward * is_real, terminated, truncated, is_real)
+        return Actors(state, memory, terminated | truncated), step
+
+    actors, rollout = jax.lax.scan(advance, actors, (keys, fresh))
+    _, last = choose(params, actors.memory, world.observe(actors.state), keys[0])
+    return actors, rollout, last.prediction.value

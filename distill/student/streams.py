@@ -1,0 +1,57 @@
+"""Feeds cloning: parallel streams of randomly drawn trajectories, cut into unrolls of one shape."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.signal
+from jax import Array
+
+from distill.demos.trajectories import Trajectories
+from distill.world.interface import Observation
+from distill.world.jitted import stack
+from distill.world.missions import encode_mission
+
+
+class Unroll(NamedTuple):
+    """All `[T, B, ...]`. Each stream goes on where the unroll before it stopped."""
+
+    observations: Observation
+    is_first: Array
+    actions: Array
+    returns: Array
+
+
+def stream_unrolls(
+    data: Trajectories, length: int, size: int, discount: float, seed: int
+) -> Iterator[Unroll]:
+    ends = np.cumsum(data.lengths)
+    starts, returns = ends - data.lengths, discounted_returns(data, discount)
+    codes = stack([encode_mission(str(mission)) for mission in data.missions])
+    draws = _draw_forever(data.weights, np.random.default_rng(seed))
+    pending = [np.zeros(0, int)] * size
+    while True:
+        for stream in range(size):
+            while len(pending[stream]) < length:
+                drawn = next(draws)
+                pending[stream] = np.append(pending[stream], np.arange(starts[drawn], ends[drawn]))
+        steps = np.stack([queue[:length] for queue in pending], axis=1)
+        pending = [queue[length:] for queue in pending]
+        owners = np.searchsorted(ends, steps, side="right")
+        missions = type(codes)(*(part[data.mission_ids[owners]] for part in codes))
+        observations = Observation(data.views[steps], missions)
+        yield Unroll(observations, steps == starts[owners], data.actions[steps], returns[steps])
+
+
+def discounted_returns(data: Trajectories, discount: float) -> np.ndarray:
+    """The return from each step to the end of its trajectory, float32 `[S]`."""
+    onwards = np.append(scipy.signal.lfilter([1], [1, -discount], data.rewards[::-1])[::-1], 0)
+    # That sum runs on into later trajectories, so their part is taken off again.
+    ends = np.repeat(np.cumsum(data.lengths), data.lengths)
+    overrun = discount ** (ends - np.arange(len(ends))) * onwards[ends]
+    return (onwards[:-1] - overrun).astype(np.float32)
+
+
+def _draw_forever(weights: np.ndarray, rng: np.random.Generator) -> Iterator[int]:
+    while True:
+        yield from rng.choice(len(weights), 4096, p=weights)

@@ -1,0 +1,1 @@
+"""The two-tier agent, and the teachers that answer its two questions."""

@@ -1,0 +1,105 @@
+"""The agent's map: every view so far, overlaid, in coordinates relative to the start."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.world import cells
+from distill.world.sight import spread_light, view_offsets
+
+Point = tuple[int, int]
+NORTH = 3
+
+_spread_light = functools.cache(spread_light)
+
+
+class Pose(NamedTuple):
+    """The agent starts at (0, 0), and the way that it then faces is called north."""
+
+    x: int = 0
+    y: int = 0
+    heading: int = NORTH
+
+    @property
+    def point(self) -> Point:
+        return self.x, self.y
+
+    @property
+    def front(self) -> Point:
+        return self.point_at(ahead=1)
+
+    def point_at(self, ahead: int, right: int = 0) -> Point:
+        dx, dy = cells.AHEAD[self.heading]
+        return self.x + ahead * dx - right * dy, self.y + ahead * dy + right * dx
+
+    def after(self, action: int) -> "Pose":
+        """The pose after `action`, if nothing is in the way."""
+        if action == cells.FORWARD:
+            return Pose(*self.front, self.heading)
+        turn = (action == cells.RIGHT) - (action == cells.LEFT)
+        return Pose(self.x, self.y, (self.heading + turn) % 4)
+
+
+def neighbours(point: Point) -> list[Point]:
+    return [(point[0] + dx, point[1] + dy) for dx, dy in cells.AHEAD]
+
+
+class Map:
+    """What the agent knows. It is built from views and actions, and from nothing else."""
+
+    def __init__(self, view: np.ndarray) -> None:
+        self.pose = Pose()
+        self.carrying = cells.EMPTY
+        self.steps = 0
+        self.cells: dict[Point, int] = {self.pose.point: cells.EMPTY}
+        self.first_seen: dict[Point, int] = {self.pose.point: 0}
+        self.last_opening = 0
+        """The step at which the agent last opened a door."""
+        self._view_size = len(view)
+        self._overlay(view)
+
+    def update(self, action: int, view: np.ndarray) -> None:
+        """Follows `action`, which led to `view`."""
+        self.steps += 1
+        if action == cells.TOGGLE and self.kind(self.pose.front) in cells.SHUT_DOORS:
+            self.last_opening = self.steps
+        if action != cells.FORWARD or self.kind(self.pose.front) in cells.ENTERABLE:
+            self.pose = self.pose.after(action)
+        self._overlay(view)
+
+    def kind(self, point: Point) -> int:
+        return cells.kind_of(self.cells.get(point, cells.UNSEEN))
+
+    def points_of(self, *kinds: int) -> list[Point]:
+        return [point for point, code in self.cells.items() if cells.kind_of(code) in kinds]
+
+    def open_points(self) -> set[Point]:
+        """Where the agent can walk without ending the episode."""
+        return set(self.points_of(*cells.OPEN))
+
+    def border_points(self) -> set[Point]:
+        """The open cells that touch one not yet seen."""
+        return {p for p in self.open_points() if any(n not in self.cells for n in neighbours(p))}
+
+    def unseen_from(self, pose: Pose) -> Iterator[Point]:
+        """The unseen cells that `pose` would show, if none of them blocks the view."""
+        size, lit = self._view_size, 1 << self._view_size // 2
+        for ahead in range(size):
+            row = [pose.point_at(ahead, column - size // 2) for column in range(size)]
+            clear = sum((self.kind(p) not in cells.OPAQUE) << bit for bit, p in enumerate(row))
+            seen, lit = _spread_light(lit, clear, size)
+            yield from (p for bit, p in enumerate(row) if seen >> bit & 1 and p not in self.cells)
+            if not lit:
+                return
+
+    def _overlay(self, view: np.ndarray) -> None:
+        columns = (part.ravel().tolist() for part in (*view_offsets(len(view)), view))
+        for ahead, right, code in zip(*columns, strict=True):
+            if (ahead, right) == (0, 0):
+                self.carrying = code
+            elif code != cells.UNSEEN:
+                point = self.pose.point_at(ahead, right)
+                self.cells[point] = code
+                self.first_seen.setdefault(point, self.steps)

@@ -1,0 +1,161 @@
+"""The scripted teacher: a few rules about keys, doors and exploring, the same for every task."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from distill.teacher.errands import Errand, read_errands
+from distill.teacher.exploration import look_further
+from distill.teacher.memory import Map, Point, Pose, neighbours
+from distill.teacher.paths import cell_distances, walking_costs
+from distill.teacher.questions import Decision, GaveUp, Situation, Waypoint
+from distill.world import cells
+
+FINISHED = "nothing is left to do"
+_DROP_SPOTS = 12  # How many of the nearest empty cells are weighed as a place to drop something.
+
+
+class ScriptedTeacher:
+    """A `Teacher` that needs no model. It keeps nothing between two questions."""
+
+    name = "scripted"
+
+    def decide(self, situation: Situation) -> Decision:
+        subgoals = [*map(str, read_errands(situation.mission)), FINISHED]
+        if not situation.subgoal:
+            return Decision(None, subgoals[0])
+        planner, front = _Planner(situation), situation.map.pose.front
+        move = planner.next_move()
+        interaction = move.interaction if move.waypoint.point == front else None
+        is_done = planner.errand.is_fulfilled_by(interaction, situation.map.cells[front])
+        return Decision(interaction, subgoals[subgoals.index(situation.subgoal) + is_done])
+
+    def place_waypoint(self, situation: Situation) -> Waypoint:
+        return _Planner(situation).next_move().waypoint
+
+
+class _Move(NamedTuple):
+    waypoint: Waypoint
+    interaction: int | None = None
+
+
+class _Planner:
+    """Each rule returns a move, or None where it does not apply."""
+
+    def __init__(self, situation: Situation) -> None:
+        if situation.subgoal == FINISHED:
+            raise GaveUp(f"it does not understand the mission {situation.mission!r}")
+        self.errand: Errand = read_errands(situation.subgoal)[0]
+        self._named = [errand.thing for errand in read_errands(situation.mission)]
+        self._map: Map = situation.map
+        self._costs = walking_costs(self._map.open_points(), self._map.pose)
+        # For each cell that the agent can get to face, the nearest pose that does; nearest first.
+        self._facing: dict[Point, Pose] = {}
+        for pose in self._costs:
+            self._facing.setdefault(pose.front, pose)
+
+    def next_move(self) -> _Move:
+        move = (
+            self._finish_errand()
+            or self._unlock_door()
+            or self._clear_way(self._map.points_of(*cells.SHUT_DOORS))
+            or self._fetch_key()
+            or self._search_box()
+            or self._explore()
+            or self._clear_way([*self._map.open_points(), *self._where(self.errand)])
+        )
+        if move is None:
+            raise GaveUp(f"it found no way to {self.errand}")
+        return move
+
+    def _finish_errand(self) -> _Move | None:
+        points = [p for p in self._where(self.errand) if not self._is_locked_against_us(p)]
+        move = self._use_nearest(points, self.errand.action)
+        if move and self._map.kind(move.waypoint.point) == cells.GOAL:
+            return _Move(Waypoint(move.waypoint.point))
+        return move
+
+    def _unlock_door(self) -> _Move | None:
+        doors = self._map.points_of(cells.LOCKED_DOOR)
+        return self._use_nearest([p for p in doors if self._key_for(p) == self._map.carrying])
+
+    def _clear_way(self, points: Iterable[Point]) -> _Move | None:
+        """Picks up an item that cuts off one of `points`, and holds it until hands are needed."""
+        cut_off = [point for point in points if point not in self._facing]
+        beside = {near for point in cut_off for near in neighbours(point)}
+        return self._use_nearest(beside & set(self._map.points_of(*cells.ITEMS)), cells.PICK_UP)
+
+    def _fetch_key(self) -> _Move | None:
+        wanted = self._wanted_keys()
+        keys = [point for point, code in self._map.cells.items() if code in wanted]
+        return self._use_nearest(keys, cells.PICK_UP)
+
+    def _search_box(self) -> _Move | None:
+        """Opening a box destroys it, so this spares those that the mission names."""
+        boxes = [point for point in self._map.points_of(cells.BOX) if not self._is_named(point)]
+        return self._use_nearest(boxes) if self._wanted_keys() else None
+
+    def _explore(self) -> _Move | None:
+        """Depth first: what the last opened door revealed comes before anything older."""
+        known, room = self._map, self.errand.room
+        doors = known.points_of(cells.CLOSED_DOOR)
+        hinted = [door for door in doors if room and room.matches(known.cells[door])]
+        # Opening a named door too soon can lose, and a door that is sought is not behind one.
+        is_guided = room is not None or self.errand.thing.noun == "door"
+        fresh = {point for point, step in known.first_seen.items() if step >= known.last_opening}
+        return (
+            self._use_nearest(hinted)
+            or (None if is_guided else self._use_nearest(fresh.intersection(doors)))
+            or self._look_past(known.border_points() & fresh)
+            or (self._look_past(known.border_points()) if is_guided else None)
+            or self._use_nearest([door for door in doors if not self._is_named(door)])
+            or self._look_past(known.border_points())
+            or self._use_nearest(doors)
+            or self._look_past(known.points_of(*cells.ITEMS, cells.LAVA))
+        )
+
+    def _look_past(self, border: Iterable[Point]) -> _Move | None:
+        waypoint = look_further(self._map, self._costs, border)
+        return _Move(waypoint) if waypoint else None
+
+    def _use_nearest(self, points: Iterable[Point], action: int = cells.TOGGLE) -> _Move | None:
+        wanted = set(points)
+        nearest = next((point for point in self._facing if point in wanted), None)
+        if nearest is None:
+            return None
+        if action == cells.PICK_UP and self._map.carrying != cells.EMPTY:
+            return self._free_hands(nearest)
+        return _Move(Waypoint(nearest, face=True), action)
+
+    def _free_hands(self, wanted: Point) -> _Move | None:
+        spots = [point for point in self._facing if self._map.kind(point) == cells.EMPTY]
+        best = min(spots[:_DROP_SPOTS], key=lambda spot: self._harm(spot, wanted), default=None)
+        return _Move(Waypoint(best, face=True), cells.DROP) if best else None
+
+    def _harm(self, spot: Point, wanted: Point) -> tuple[bool, bool, bool]:
+        """What dropping something on `spot` would get in the way of, the worst first."""
+        reached = cell_distances(self._map.open_points() - {spot}, self._facing[spot].point)
+        kinds = {near: self._map.kind(near) for near in neighbours(spot)}
+        return (
+            reached.keys().isdisjoint(neighbours(wanted)),
+            any(kind in cells.DOORS for kind in kinds.values()),
+            any(near not in reached and kind != cells.WALL for near, kind in kinds.items()),
+        )
+
+    def _where(self, errand: Errand) -> list[Point]:
+        return [point for point, code in self._map.cells.items() if errand.thing.matches(code)]
+
+    def _is_named(self, point: Point) -> bool:
+        return any(thing.matches(self._map.cells[point]) for thing in self._named)
+
+    def _wanted_keys(self) -> set[int]:
+        doors = self._map.points_of(cells.LOCKED_DOOR)
+        return {self._key_for(door) for door in doors if door in self._facing}
+
+    def _key_for(self, door: Point) -> int:
+        return cells.cell(cells.KEY, cells.colour_of(self._map.cells[door]))
+
+    def _is_locked_against_us(self, point: Point) -> bool:
+        is_locked = (
+            self._map.kind(point) == cells.LOCKED_DOOR and self.errand.action == cells.TOGGLE
+        )
+        return is_locked and self._key_for(point) != self._map.carrying

@@ -1,0 +1,1 @@
+"""MiniGrid tasks as batches of environments that step inside `jit`."""

@@ -1,0 +1,63 @@
+"""A cell in one byte: its kind in bits 0 to 3 and its colour in bits 4 to 6.
+
+The functions take Python integers, NumPy arrays and JAX arrays alike. Stored trajectories hold
+these codes, so the numbers never change.
+"""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+# Farama's own numbers, except that each state of a door is a kind.
+UNSEEN, EMPTY, WALL, FLOOR, OPEN_DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)
+CLOSED_DOOR, LOCKED_DOOR = 11, 12
+NUM_KINDS = 13
+
+COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")
+
+ITEMS = (KEY, BALL, BOX)
+SHUT_DOORS = (CLOSED_DOOR, LOCKED_DOOR)
+DOORS = (OPEN_DOOR, *SHUT_DOORS)
+OPAQUE = (WALL, *SHUT_DOORS)
+OPEN = (EMPTY, FLOOR, OPEN_DOOR)
+ENTERABLE = (*OPEN, GOAL, LAVA)
+
+LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
+NUM_ACTIONS = 7
+
+# A step ahead for each of Farama's directions: east, south, west, north. y grows southwards.
+AHEAD = ((1, 0), (0, 1), (-1, 0), (0, -1))
+
+
+def cell(kind: Any, colour: Any = 0) -> Any:
+    return kind | colour << 4
+
+
+def kind_of(code: Any) -> Any:
+    return code & 15
+
+
+def colour_of(code: Any) -> Any:
+    return code >> 4 & 7
+
+
+def is_any(code: Any, kinds: tuple[int, ...]) -> Any:
+    """Whether the cell is of one of `kinds`."""
+    return functools.reduce(operator.or_, [kind_of(code) == kind for kind in kinds])
+
+
+def from_image(image: np.ndarray) -> np.ndarray:
+    """Codes `[...]` for Farama's (type, colour, state) triples `[..., 3]`."""
+    kind, colour, state = image[..., 0], image[..., 1], image[..., 2]
+    is_shut = (kind == OPEN_DOOR) & (state > 0)
+    return cell(np.where(is_shut, CLOSED_DOOR - 1 + state, kind), colour).astype(np.uint8)
+
+
+def to_image(codes: Any) -> Any:
+    """Farama's (type, colour, state) triples `[..., 3]` for codes `[...]`."""
+    arrays = codes.__array_namespace__()
+    kind, is_shut = kind_of(codes), is_any(codes, SHUT_DOORS)
+    state = arrays.where(is_shut, kind - (CLOSED_DOOR - 1), 0)
+    return arrays.stack([arrays.where(is_shut, OPEN_DOOR, kind), colour_of(codes), state], axis=-1)

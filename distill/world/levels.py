@@ -1,0 +1,68 @@
+"""A level: what Farama makes from a seed, perhaps mirrored or recoloured afterwards."""
+
+import re
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from minigrid.envs.babyai.core.roomgrid_level import RoomGridLevel
+
+from distill.world import cells
+from distill.world.layouts import things_in
+
+# Walls, lava and goals keep their colours, so "the green goal" stays as it is.
+_FIXED_COLOUR = ("wall", "lava", "goal")
+_COLOUR_WORD = re.compile(rf"\b({'|'.join(cells.COLOURS)})\b(?! (?:{'|'.join(_FIXED_COLOUR)}))")
+
+
+class Level(NamedTuple):
+    seed: int
+    mirrored: bool = False
+    palette: tuple[str, ...] = cells.COLOURS
+    """What each of `cells.COLOURS` becomes."""
+
+
+def start_level(env: gymnasium.Env, level: Level) -> dict[str, Any]:
+    """Resets Farama's environment to `level` and returns the first observation.
+
+    A task may keep positions or colours where this does not look. Only a replay can tell whether
+    a mirrored or recoloured level still has the same solutions.
+    """
+    observation, _ = env.reset(seed=level.seed)
+    if level == Level(level.seed):
+        return observation
+    game: Any = env.unwrapped
+    if level.mirrored:
+        _mirror(game)
+    _recolour(game, dict(zip(cells.COLOURS, level.palette, strict=True)))
+    return game.gen_obs()
+
+
+def mirror_actions(actions: np.ndarray) -> np.ndarray:
+    """The actions that do in a mirrored level what `actions` do in the plain one."""
+    return np.where(actions <= cells.RIGHT, cells.LEFT + cells.RIGHT - actions, actions)
+
+
+def _mirror(game: Any) -> None:
+    width = game.grid.width
+    rows = [game.grid.grid[start : start + width] for start in range(0, len(game.grid.grid), width)]
+    game.grid.grid = [thing for row in rows for thing in reversed(row)]
+    for thing in things_in(game):
+        if thing.cur_pos is not None:
+            thing.cur_pos = (width - 1 - thing.cur_pos[0], thing.cur_pos[1])
+    game.agent_pos = (width - 1 - game.agent_pos[0], game.agent_pos[1])
+    game.agent_dir = (2 - game.agent_dir) % 4
+    other_side = {"left": "right", "right": "left"}
+    game.mission = re.sub(r"\b(left|right)\b", lambda word: other_side[word[0]], game.mission)
+    if isinstance(game, RoomGridLevel):
+        game.update_objs_poss()
+
+
+def _recolour(game: Any, palette: dict[str, str]) -> None:
+    for thing in things_in(game):
+        if thing.type not in _FIXED_COLOUR:
+            thing.color = palette[thing.color]
+    game.mission = _COLOUR_WORD.sub(lambda word: palette[word[0]], game.mission)
+    # Where Fetch, GoToObject and PutNear keep the colours that their missions name.
+    for name in vars(game).keys() & {"targetColor", "target_color", "moveColor"}:
+        setattr(game, name, palette[getattr(game, name)])

@@ -1,0 +1,88 @@
+"""A task: its name, Farama's environment for it, and what its levels hold."""
+
+import hashlib
+import importlib
+import re
+import warnings
+from typing import Any, NamedTuple
+
+import gymnasium
+from minigrid.minigrid_env import MiniGridEnv
+
+from distill.world.layouts import Layout, encode_grid, read_layout
+from distill.world.levels import Level, start_level
+from nlrl.experiment.errors import UserError
+from nlrl.experiment.names import match_name
+
+
+class Snapshot(NamedTuple):
+    """A level as it starts."""
+
+    fingerprint: bytes
+    """The same for two levels that start alike, whatever their seeds."""
+    mission: str
+    max_steps: int
+    layout: Layout | None
+    """None where only Gymnasium can play the level."""
+
+
+class Task:
+    """A registered MiniGrid or BabyAI task. `module:Name-v0` imports the module that has it."""
+
+    def __init__(self, name: str) -> None:
+        self.id = find_task_id(name)
+        self._snapshots: dict[Level, Snapshot] = {}
+        try:
+            self._env = self.make_env()
+            if not isinstance(self._env.unwrapped, MiniGridEnv):
+                raise UserError(f"{self.id} is not a MiniGrid task.")
+            first = start_level(self._env, Level(0))
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise UserError(f"{self.id} cannot be made here: {error}") from None
+        if not (isinstance(first, dict) and {"image", "mission"} <= first.keys()):
+            raise UserError(f"{self.id} must keep MiniGrid's observations: an image and a mission.")
+        self.view_size: int = len(first["image"])
+
+    def make_env(self) -> gymnasium.Env:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return gymnasium.make(self.id.rpartition(":")[2], disable_env_checker=True)
+
+    def snapshot(self, level: Level) -> Snapshot:
+        if level not in self._snapshots:
+            self._snapshots[level] = self._take_snapshot(level)
+        return self._snapshots[level]
+
+    def _take_snapshot(self, level: Level) -> Snapshot:
+        mission = start_level(self._env, level)["mission"]
+        game: Any = self._env.unwrapped
+        layout = read_layout(self._env)
+        grid = layout.start.grid if layout else encode_grid(game.grid)
+        start = f"{game.agent_pos[0]} {game.agent_pos[1]} {game.agent_dir} {mission}"
+        fingerprint = hashlib.sha256(grid.astype("<u2").tobytes() + start.encode()).digest()
+        return Snapshot(fingerprint, mission, game.max_steps, layout)
+
+
+def registered_tasks() -> list[str]:
+    """The ids in Gymnasium's registry, other than those of Gymnasium's own environments."""
+    makers = {name: spec.entry_point for name, spec in gymnasium.registry.items()}
+    homes = {name: str(getattr(maker, "__module__", maker)) for name, maker in makers.items()}
+    return [name for name, home in homes.items() if not home.startswith("gymnasium.")]
+
+
+def find_task_id(name: str) -> str:
+    """The id that `name` spells. It may leave out `MiniGrid-`, and the version for the newest."""
+    module, colon, spelling = name.strip().rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError) as error:
+            raise UserError(f"Cannot import {module!r} ({error}). Is it on PYTHONPATH?") from None
+    ids = sorted(registered_tasks())
+    short_names = {
+        short.casefold(): full
+        for full in ids
+        for versioned in (full, full.removeprefix("MiniGrid-"))
+        for short in (versioned, re.sub(r"-v\d+$", "", versioned))
+    }
+    found = short_names.get(spelling.casefold()) or match_name(spelling, ids, "task")
+    return module + colon + found

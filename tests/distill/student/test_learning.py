@@ -1,0 +1,127 @@
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+import distill
+from distill.demos.trajectories import Trajectories
+from distill.student import ppo
+from distill.student.acting import Choice, init_params
+from distill.student.evaluation import evaluate
+from distill.student.network import Prediction, predict
+from distill.student.policy import Policy
+from distill.student.rollout import Rollout, roll_out, start_actors
+from distill.student.streams import discounted_returns, stream_unrolls
+from distill.student.tuning import keep_best, start_tuning, tune_round
+from distill.world.choice import make_world
+from distill.world.hosted import HostedWorld
+from distill.world.levels import Level
+
+SMALL = distill.Settings(width=32, envs=16, unroll=16, minibatches=2, learning_rate=3e-3)
+KEY = jax.random.key(0)
+LEVELS = [Level(seed) for seed in range(40)]
+ALL = np.arange(40, dtype=np.int32)
+
+
+@pytest.fixture(scope="module")
+def params():
+    return init_params(KEY, SMALL.width, 7)
+
+
+@functools.partial(jax.jit, static_argnames="length")
+def experience(params, world, length):
+    actors = start_actors(params, world, ALL, 8, KEY)
+    return roll_out(params, world, ALL, actors, length, KEY)[1:]
+
+
+def trajectories(lengths, sources, rewards):
+    steps = sum(lengths)
+    views, actions = np.zeros((steps, 7, 7), np.uint8), np.arange(steps)
+    ids = np.zeros(len(lengths), int)
+    return Trajectories(
+        views, actions, np.float32(rewards), np.array(lengths), np.array(sources), ids, [""]
+    )
+
+
+def test_discounted_returns_stop_at_each_trajectory():
+    data = trajectories([3, 2], [0, 1], [0, 1, 4, 0, 2])
+    np.testing.assert_allclose(discounted_returns(data, 0.5), [1.5, 3, 4, 1, 2])
+
+
+def test_streams_hold_whole_trajectories_and_weigh_episodes_evenly():
+    data = trajectories([3] * 5, [0, 1, 1, 1, 1], [0] * 15)
+    unrolls = stream_unrolls(data, length=100, size=4, discount=1, seed=0)
+    actions, is_first = np.concatenate(
+        [(u.actions, u.is_first) for u in (next(unrolls) for _ in range(9))], axis=1
+    )
+    np.testing.assert_array_equal(is_first, actions % 3 == 0)
+    assert (np.diff(actions, axis=0)[is_first[1:] == 0] == 1).all()
+    assert np.mean(actions < 3) == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_time_limit_bootstraps_and_a_termination_does_not():
+    # Two steps, the extra step that sees the last observation, and a step of the next episode.
+    values = np.tile(np.float32([1, 2, 4, 8])[:, None], 3)
+    at_step_one = np.arange(4)[:, None] == 1
+    rollout = Rollout(
+        choice=Choice(None, None, Prediction(None, values)),
+        reward=np.float32(at_step_one) * np.ones(3, np.float32),
+        terminated=at_step_one & [True, False, True],
+        truncated=at_step_one & [False, True, True],
+        is_real=np.arange(4)[:, None] != [2, 2, 2],
+    )
+    advantages = ppo.estimate_advantages(rollout, np.float32([6, 6, 6]), 0.5, 0.5)
+    ended, cut_short = [-0.25, -1, 0, -5], [0.25, 1, 0, -5]
+    np.testing.assert_allclose(advantages.T, [ended, cut_short, ended])
+
+
+def test_a_rollout_sees_the_last_observation_and_then_starts_again(params, drawn_task):
+    world = make_world(drawn_task("#### #>.# ####", max_steps=3), LEVELS)
+    rollout, _ = experience(params, world, 8)
+    assert rollout.choice.percept.steps[:, 0].tolist() == [0, 1, 2, 3] * 2
+    assert rollout.truncated[:, 0].tolist() == [False, False, True, False] * 2
+    assert rollout.is_real[:, 0].tolist() == [True, True, True, False] * 2
+
+
+@pytest.mark.parametrize(("max_kl", "least", "most"), [(0.01, 1e-4, 0.015), (100, 0.1, 100)])
+def test_an_update_stops_at_the_kl_limit(params, max_kl, least, most):
+    settings = dataclasses.replace(SMALL, max_kl=max_kl, epochs=30, minibatches=1, clip=10)
+    rollout, value = experience(params, make_world(distill.Task("Empty-Random-5x5"), LEVELS), 32)
+    hidden = jax.numpy.zeros((8, SMALL.width // 2), np.float32)
+    batch = ppo.make_batch(rollout, value, hidden, settings)
+    learner, _ = ppo.ppo_update(start_tuning(params).learner, batch, 5e-3, KEY, settings)
+    _, new = predict(learner.params, hidden, rollout.choice.percept)
+    before, after = (np.float64(jax.nn.softmax(p.logits)) for p in (rollout.choice.prediction, new))
+    assert least < np.sum(before * np.log(before / after), axis=-1).mean() < most
+
+
+def test_ppo_alone_finds_the_shortest_way(params):
+    world = make_world(distill.Task("Empty-5x5"), LEVELS)
+    state, _ = tune_round(start_tuning(params), world, ALL, KEY, 60, 60, SMALL)
+    assert evaluate(params, world, ALL, 0.25).mean() < 0.8
+    assert np.median(evaluate(state.learner.params, world, ALL, 0.25)) == pytest.approx(0.955)
+
+
+def test_the_best_policy_outlives_a_collapse():
+    state = keep_best(start_tuning({"w": np.float32(1)}), 0.6)
+    collapsed = state._replace(learner=state.learner._replace(params={"w": np.float32(2)}))
+    assert keep_best(collapsed, 0.0).best_params == {"w": 1}
+    assert keep_best(collapsed, 0.7).best_params == {"w": 2}
+
+
+def test_both_worlds_and_the_policy_object_play_the_same_episodes(params):
+    task, policy = distill.Task("LavaGapS5"), Policy(params, 0.5)
+    returns = evaluate(params, make_world(task, LEVELS), ALL, 0.5)
+    np.testing.assert_array_equal(returns, evaluate(params, HostedWorld(task, LEVELS), ALL, 0.5))
+    assert len(set(returns.tolist())) > 2
+
+    env = task.make_env()
+    for seed in ALL.tolist():
+        (observation, _), state, ends = env.reset(seed=seed), policy.initial_state(seed), ()
+        while not any(ends):
+            action, state = policy.act(observation, state)
+            observation, reward, *ends, _ = env.step(action)
+        assert type(action) is int
+        assert returns[seed] == pytest.approx(reward)

@@ -1,0 +1,189 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import distill
+from distill import cli, stages
+from nlrl.experiment.metrics import read_metrics
+from nlrl.experiment.settings import load_settings
+
+SMALL = [
+    "--task",
+    "DoorKey-6x6",
+    "--layouts",
+    "200",
+    "--episodes",
+    "4",
+    "--trajectories",
+    "300",
+    "--width",
+    "64",
+    "--clone-updates",
+    "150",
+    "--envs",
+    "8",
+    "--steps",
+    "2048",
+    "--validate-every",
+    "1024",
+]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def private_compilation_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def main(*arguments):
+    return cli.main(list(map(str, arguments)))
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    assert main("run", *SMALL, "--out", out) == 0
+    return out
+
+
+def result_of(out):
+    return json.loads((out / "result.json").read_text())
+
+
+def assert_same_policy(one, other):
+    weights = (jax.device_get(distill.load_policy(out).params) for out in (one, other))
+    np.testing.assert_equal(*weights)
+    assert read_metrics(one) == read_metrics(other)
+
+
+def test_a_run_learns_and_leaves_its_files(finished):
+    result = result_of(finished)
+    assert (
+        min(result["cloned_return"], result["final_return"]) > 0.9 * result["teacher_return"] > 0.8
+    )
+    assert (result["teacher"], result["steps"]) == ("scripted", 2048)
+    assert 200 < result["trajectories"] <= 300
+    assert result["seconds"] > 0
+    assert [row["steps"] for row in read_metrics(finished)] == [0, 1024, 2048]
+    with (
+        Image.open(finished / "student.gif") as gif,
+        Image.open(finished / "learning-curve.png") as curve,
+    ):
+        assert gif.n_frames > 10
+        assert curve.width > 500
+
+
+def test_a_finished_run_is_only_summarised(finished, capsys):
+    before = result_of(finished)
+    assert main("run", "--config", finished / "config.yaml", "--out", finished) == 0
+    assert "Teacher (scripted)" in capsys.readouterr().out
+    assert result_of(finished) == before
+
+
+def test_the_saved_policy_scores_the_same_in_farama(finished, capsys):
+    assert main("eval", finished, "--farama") == 0
+    summary = capsys.readouterr().out
+    assert "gymnasium simulator" in summary
+    assert f"{result_of(finished)['final_return']:.3f}" in summary
+
+
+def test_the_stages_one_by_one_give_the_same_run(finished, tmp_path):
+    assert main("collect", *SMALL[:6], "--out", tmp_path) == 0
+    assert main("train", tmp_path) == 1
+    assert main("augment", tmp_path, *SMALL[6:8]) == 0
+    assert main("train", tmp_path, *SMALL[8:]) == 0
+    assert main("eval", tmp_path) == 0
+    assert_same_policy(finished, tmp_path)
+    assert result_of(tmp_path)["final_return"] == result_of(finished)["final_return"]
+
+
+def test_a_stopped_run_resumes_to_the_same_end(finished, tmp_path, monkeypatch):
+    def tune_and_signal(*arguments, tune=stages.tune_round):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return tune(*arguments)
+
+    first_two = (finished / "demos.jsonl").read_text().splitlines(keepends=True)[:2]
+    (tmp_path / "demos.jsonl").write_text("".join(first_two))
+    shutil.copy(finished / "config.yaml", tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "tune_round", tune_and_signal)
+        assert main("run", *SMALL, "--out", tmp_path) == 128 + signal.SIGTERM
+    assert main("eval", tmp_path) == 0
+    assert not (tmp_path / "result.json").exists()
+    assert main("run", *SMALL, "--out", tmp_path) == 0
+    assert_same_policy(finished, tmp_path)
+
+
+def test_more_steps_continue_a_run_and_other_settings_are_refused(finished, tmp_path, capsys):
+    out = shutil.copytree(finished, tmp_path / "copy")
+    assert main("run", *SMALL, "--out", out, "--no-mirror") == 1
+    assert "mirror is True there and False here" in capsys.readouterr().err
+    assert main("run", *SMALL, "--out", out, "--steps", "3072") == 0
+    assert read_metrics(out)[:-1] == read_metrics(finished)
+    assert result_of(out)["steps"] == 3072
+
+
+def test_given_demonstrations_name_the_task(finished, tmp_path, capsys):
+    demos = finished / "demos.jsonl"
+    assert main("augment", "--demos", demos, *SMALL[2:], "--out", tmp_path / "a") == 0
+    assert (tmp_path / "a" / "demos.jsonl").read_text() == demos.read_text()
+    assert main("run", "--demos", demos, "--task", "Unlock", "--out", tmp_path / "b") == 1
+    assert "holds episodes of MiniGrid-DoorKey-6x6-v0" in capsys.readouterr().err
+
+
+def test_a_task_that_needs_gymnasium_runs_through(tmp_path):
+    assert main("run", *SMALL, "--task", "GoToDoor-5x5", "--out", tmp_path) == 0
+    assert result_of(tmp_path)["simulator"] == "gymnasium"
+    assert result_of(tmp_path)["final_return"] > 0.7
+
+
+def test_a_teacher_that_solves_nothing_stops_the_run(tmp_path, capsys):
+    assert main("run", "--task", "Playground", "--layouts", 16, "--out", tmp_path) == 1
+    assert "The scripted teacher solved none of its 10 episodes" in capsys.readouterr().err
+    assert not (tmp_path / "policy.npz").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run --task DorKey-16x16", "The nearest names are MiniGrid-DoorKey-16x16-v0"),
+        ("run", "Name a task"),
+        ("run --demos missing.jsonl", "there is no file"),
+        ("run --task Unlock --envs 7", "must divide"),
+        ("train", "holds no run"),
+        ("eval", "has no config.yaml"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_no_folder(arguments, message, tmp_path, capsys):
+    assert main(*arguments.split(), "--out", tmp_path / "run") == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_users_own_file_is_not_overwritten(tmp_path):
+    (tmp_path / "demos.jsonl").write_text("mine")
+    assert main("collect", "--task", "Unlock", "--out", tmp_path) == 1
+    assert (tmp_path / "demos.jsonl").read_text() == "mine"
+
+
+def test_the_paper_preset_turns_our_augmentation_off():
+    paper = load_settings(
+        distill.Settings, Path(__file__).parents[2] / "configs/distill/paper.yaml"
+    )
+    assert (paper.vary_paths, paper.mirror, paper.palettes) == (True, False, 0)
+
+
+def test_the_package_and_its_command_line_load_nothing_heavy():
+    code = "import sys, distill.cli; sys.exit(bool({'jax', 'minigrid'} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
