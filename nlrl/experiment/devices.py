@@ -14,6 +14,12 @@ from jax.experimental.compilation_cache import compilation_cache
 _RECORDED = "nlrl-distill jax jaxlib flax optax rlax orbax-checkpoint envpool minigrid numpy"
 
 
+def default_device() -> jax.Device:
+    """Where JAX puts new arrays."""
+    chosen = jax.config.values["jax_default_device"]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
 def usable_cpus() -> int:
     """The CPUs that this process may use, given its affinity and its container's quota."""
     return joblib.cpu_count()

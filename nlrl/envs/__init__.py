@@ -1,0 +1,1 @@
+"""Batches of games: EnvPool's Atari, and the small Recall task."""

@@ -1,0 +1,76 @@
+"""The three ways to read frames. Each takes `[B, L, H, W, 1]` and returns `[B, L', ...]`."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nlrl.networks.history import Grouping
+from nlrl.networks.non_local import NonLocalBlock
+from nlrl.networks.stages import Downsample, Residuals
+
+
+class Stream(nn.Module):
+    """IMPALA's three stages, split where the non-local block goes: after the second pool."""
+
+    relu_after_conv: bool
+
+    def setup(self) -> None:
+        self.downsample = [Downsample(channels) for channels in (16, 32, 32)]
+        self.residuals = [Residuals(self.relu_after_conv) for _ in range(3)]
+
+    def stage(self, index: int, x: Array) -> Array:
+        return self.residuals[index](self.downsample[index](x))
+
+    def to_second_pool(self, stacks: Array) -> Array:
+        return self.downsample[1](self.stage(0, stacks)[:, :, None])
+
+    def from_second_pool(self, x: Array) -> Array:
+        return self.stage(2, self.residuals[1](x)[:, :, None])
+
+
+class Torso(nn.Module):
+    num_frames: int = 8
+    non_local: bool = False
+    relu_after_conv: bool = False
+
+    def relate(self, x: Array) -> Array:
+        """The non-local block over each observation of `[B, L, time, H, W, C]`."""
+        return NonLocalBlock(name="non_local")(lax.collapse(x, 0, 2)).reshape(x.shape)
+
+
+class StackedTorso(Torso):
+    """`impala` and `impala-8`: the frames are the channels of one image."""
+
+    @nn.compact
+    def __call__(self, frames: Array, group: Grouping) -> Array:
+        stream = Stream(self.relu_after_conv, name="stream")
+        return stream.from_second_pool(stream.to_second_pool(group(frames, self.num_frames)))
+
+
+class TwoStreamTorso(Torso):
+    """`2d`: one stream for the older four frames and another for the newer four."""
+
+    @nn.compact
+    def __call__(self, frames: Array, group: Grouping) -> Array:
+        streams = [Stream(self.relu_after_conv, name=name) for name in ("older", "newer")]
+        halves = jnp.split(group(frames, 8), 2, axis=2)
+        pair = [stream.to_second_pool(x) for stream, x in zip(streams, halves, strict=True)]
+        if self.non_local:
+            pair = list(jnp.unstack(self.relate(jnp.stack(pair, axis=2)), axis=2))
+        pair = [stream.from_second_pool(x) for stream, x in zip(streams, pair, strict=True)]
+        return jnp.stack(pair, axis=2)
+
+
+class SpacetimeTorso(Torso):
+    """`3d`, the paper's Table 1: each stage merges two moments, so 8 frames become 4, 2 and 1."""
+
+    @nn.compact
+    def __call__(self, frames: Array, group: Grouping) -> Array:
+        stream = Stream(self.relu_after_conv, name="stream")
+        x = stream.stage(0, group(frames, 2))
+        x = stream.downsample[1](group(x, 2, spacing=2))
+        if self.non_local:
+            x = stream.residuals[1](self.relate(group(x, 2, spacing=4)))
+        else:
+            x = group(stream.residuals[1](x), 2, spacing=4)
+        return stream.stage(2, x)
