@@ -1,0 +1,88 @@
+"""The paper's score: the mean raw score of whole games, all lives, with sampled actions."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import numpy as np
+
+from nlrl.analysis.settings import EvalSettings
+from nlrl.envs.pool import FRAMES_PER_STEP, Layout
+from nlrl.experiment.devices import enable_compilation_cache, usable_cpus
+from nlrl.experiment.files import write_json
+from nlrl.experiment.progress import ProgressBar
+from nlrl.experiment.run_folder import FORMAT_VERSION
+from nlrl.experiment.statistics import mean_with_interval
+from nlrl.experiment.video import save_gif
+from nlrl.impala.actor import Actor, make_actors
+from nlrl.impala.runs import EVALUATION, Agent, load_agent, start_games
+from nlrl.networks.arithmetic import choose_arithmetic
+
+STEPS_PER_SECOND = 60 / FRAMES_PER_STEP
+VIDEO_STEPS = int(5 * 60 * STEPS_PER_SECOND)
+
+
+def evaluate(
+    folder: str | Path, *, network: nn.Module | None = None, quiet: bool = False, **options: Any
+) -> dict[str, Any]:
+    """Scores the run in `folder`, and returns what it writes to `eval.json` there.
+
+    `options` are the fields of `EvalSettings`: `episodes`, `seed` and `video`.
+    """
+    settings, folder = EvalSettings(**options), Path(folder)
+    enable_compilation_cache()
+    agent = load_agent(folder, network)
+    pictures: list[np.ndarray] | None = [] if settings.video else None
+    scores: list[float] = []
+    with ProgressBar(f"Evaluating {agent.settings.game}", settings.episodes, quiet=quiet) as bar:
+        actor = _make_actor(agent, settings)
+        for score in play_games(actor, agent.params, settings.episodes, pictures):
+            scores.append(score)
+            bar.update(len(scores), f"score {np.mean(scores):,.2f}")
+    mean, low, high = mean_with_interval(scores)
+    result = {
+        "format_version": FORMAT_VERSION,
+        "game": agent.settings.game,
+        "network": agent.settings.network,
+        "frames": agent.frames,
+        "seed": settings.seed,
+        "episodes": settings.episodes,
+        "mean": mean,
+        "interval": [low, high],
+        "scores": scores,
+    }
+    write_json(folder / "eval.json", result)
+    if pictures:
+        save_gif(folder / "eval.gif", pictures, STEPS_PER_SECOND)
+    return result
+
+
+def play_games(
+    actor: Actor, params: Any, episodes: int, pictures: list[np.ndarray] | None = None
+) -> Iterator[float]:
+    """The scores of `episodes` games, as they end. `pictures` is filled with the first one.
+
+    Each emulator owes a fixed share of them: taking the first to end would favour short games.
+    """
+    size = actor.pool.size
+    owed = episodes // size + (np.arange(size) < episodes % size)
+    first_share = owed[0]
+    while owed.any():
+        seen = actor.pool.receive()
+        if pictures is not None and owed[0] == first_share and len(pictures) < VIDEO_STEPS:
+            pictures.append(actor.pool.render())
+        actor.pool.send(np.asarray(actor.act(params, seen).actions))
+        counted = seen.last & (owed > 0)
+        owed = owed - counted
+        yield from actor.scores[counted].tolist()
+
+
+def _make_actor(agent: Agent, settings: EvalSettings) -> Actor:
+    # Emulators that have played their share still cost their time, so use no more than pays.
+    most_envs = 2 * usable_cpus() if choose_arithmetic().on_host else 32
+    envs = math.ceil(settings.episodes / math.ceil(settings.episodes / most_envs))
+    layout = Layout(envs, pools=1, threads=usable_cpus())
+    pools, key = start_games(agent.settings, layout, seed=(settings.seed, EVALUATION))
+    return make_actors(agent.network, agent.params, pools, key)[0]

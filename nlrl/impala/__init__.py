@@ -1,0 +1,1 @@
+"""IMPALA: the loss, the learner, the actors, and the loop in which they take turns."""

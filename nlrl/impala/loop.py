@@ -1,0 +1,99 @@
+"""The schedule on which actors and the learner take turns.
+
+Emulators run on EnvPool's threads, and JAX returns before the device has finished. So one Python
+thread can keep both busy: it gives each pool its actions in turn, and at fixed points it starts an
+update. No step depends on timing, and an error anywhere is raised in the caller.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nlrl.envs.pool import Pool
+from nlrl.impala.actor import make_actors
+from nlrl.impala.learner import TrainState, make_learner_step
+from nlrl.impala.loss import Unroll
+from nlrl.impala.recorder import Record, Recorder
+from nlrl.impala.settings import Settings
+from nlrl.networks.actor_critic import frames_seen
+
+
+class Update(NamedTuple):
+    """An update that has been started. Reading its arrays waits for it."""
+
+    state: TrainState
+    """Valid until the next update, which reuses its memory."""
+    metrics: dict[str, Array]
+    policy_lag: float
+    """The mean number of updates made between taking the batch's actions and learning from them."""
+    scores: list[float]
+    """Of the games that have ended since the update before."""
+    ends_round: bool
+    """A round takes one unroll from every game."""
+
+
+class ActorLearner:
+    """An endless iterator of updates. The actor and learner steps are compiled on construction."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        settings: Settings,
+        state: TrainState,
+        pools: list[Pool],
+        key: Array,
+    ) -> None:
+        self.state, self._version = state, int(state.updates)
+        self._unroll_length = settings.unroll_length
+        self._actors = make_actors(network, state.params, pools, key)
+        self.recorder = Recorder(settings, len(pools), frames_seen(network))
+        blank = blank_unroll(settings, frames_seen(network), pools[0].frame_shape)
+        self._learner_step = make_learner_step(network, settings).lower(state, blank).compile()
+        self._scores: list[float] = []
+
+    def __iter__(self) -> Iterator[Update]:
+        one_step = np.arange(len(self._actors))
+        one_round = np.tile(one_step, self._unroll_length)
+        self._take_turns(np.concatenate([one_step, one_round]))
+        while True:
+            # While the games play this round, the learner works through the round before.
+            batches = self.recorder.batches()
+            for batch, turns in zip(batches, np.array_split(one_round, len(batches)), strict=True):
+                lag = self._version - batch.version
+                metrics = self.learn(batch.unroll)
+                scores, self._scores = self._scores, []
+                yield Update(self.state, metrics, lag, scores, ends_round=batch is batches[-1])
+                self._take_turns(turns)
+
+    def learn(self, unroll: Unroll) -> dict[str, Array]:
+        """Starts an update. Actors use its parameters from their next turn on."""
+        self.state, metrics = self._learner_step(self.state, unroll)
+        self._version += 1
+        return metrics
+
+    def _take_turns(self, pool_indices: np.ndarray) -> None:
+        for index in pool_indices:
+            actor = self._actors[index]
+            seen = actor.pool.receive()
+            choice = actor.act(self.state.params, seen)
+            actor.pool.send(np.asarray(choice.actions))
+            self.recorder.add(index, Record(seen, choice, self._version))
+            self._scores += actor.scores[seen.last].tolist()
+
+
+def blank_unroll(settings: Settings, num_frames: int, frame_shape: tuple[int, int]) -> Unroll:
+    """Zeros with the shapes and types of a batch."""
+    steps = (settings.batch_size, settings.unroll_length)
+    window = (settings.batch_size, num_frames + settings.unroll_length)
+    return Unroll(
+        frames=jnp.zeros((*window, *frame_shape), jnp.uint8),
+        first=jnp.zeros(window, bool),
+        actions=jnp.zeros(steps, jnp.int32),
+        log_probs=jnp.zeros(steps, jnp.float32),
+        rewards=jnp.zeros(steps, jnp.float32),
+        discounts=jnp.zeros(steps, jnp.float32),
+    )

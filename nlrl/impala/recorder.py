@@ -1,0 +1,81 @@
+"""From the steps that actors take to the batches that the learner takes."""
+
+from collections import deque
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nlrl.envs.pool import TimeStep
+from nlrl.impala.actor import Choice
+from nlrl.impala.loss import Unroll
+from nlrl.impala.settings import Settings
+
+
+class Record(NamedTuple):
+    """One step of one pool."""
+
+    seen: TimeStep
+    choice: Choice
+    version: int
+    """How many updates the parameters behind the choice had had."""
+
+
+class Batch(NamedTuple):
+    unroll: Unroll
+    version: float
+    """The mean over its steps."""
+
+
+class Recorder:
+    """Keeps the last K + T steps of each pool: an unroll, and the history of its first step."""
+
+    def __init__(self, settings: Settings, num_pools: int, num_frames: int) -> None:
+        self._settings = settings
+        self._window = num_frames + settings.unroll_length
+        self._records: list[deque[Record]] = [deque(maxlen=self._window) for _ in range(num_pools)]
+
+    def add(self, pool_index: int, record: Record) -> None:
+        records = self._records[pool_index]
+        # The very first frame also stands in for the history that it lacks.
+        records.extend([record] * (1 if records else self._window))
+
+    def batches(self) -> list[Batch]:
+        """The latest unroll of every game. No frame leaves the device."""
+        settings, length = self._settings, self._settings.unroll_length
+        pools = [list(records) for records in self._records]
+
+        def table(field: str) -> np.ndarray:
+            return np.concatenate([np.stack([getattr(r.seen, field) for r in p], 1) for p in pools])
+
+        # What follows an action arrives with the next frame.
+        rewards = table("reward")[:, -length:]
+        ends = (table("game_over") | table("life_lost") & settings.cut_at_lost_life)[:, -length:]
+        unrolls = _split_into_unrolls(
+            [[record.choice for record in pool] for pool in pools],
+            table("first"),
+            rewards.clip(-1, 1) if settings.clip_rewards else rewards,
+            np.where(ends, 0, settings.discount).astype(np.float32),
+            settings.batch_size,
+        )
+        pool_versions = [np.mean([r.version for r in pool[-length - 1 : -1]]) for pool in pools]
+        versions = np.repeat(pool_versions, len(rewards) // len(pools)).reshape(len(unrolls), -1)
+        return [Batch(u, float(v.mean())) for u, v in zip(unrolls, versions, strict=True)]
+
+
+@partial(jax.jit, static_argnames="batch_size")
+def _split_into_unrolls(
+    pools: list[list[Choice]], first: Array, rewards: Array, discounts: Array, batch_size: int
+) -> list[Unroll]:
+    over_time = [jax.tree.map(lambda *steps: jnp.stack(steps, axis=1), *pool) for pool in pools]
+    choices = jax.tree.map(lambda *parts: jnp.concatenate(parts), *over_time)
+    # The newest choice opens the next unroll. This one takes only its frame, to bootstrap from.
+    taken = np.s_[:, -rewards.shape[1] - 1 : -1]
+    whole = Unroll(
+        choices.frame, first, choices.actions[taken], choices.log_probs[taken], rewards, discounts
+    )
+    starts = range(0, len(rewards), batch_size)
+    return [Unroll(*(field[start : start + batch_size] for field in whole)) for start in starts]

@@ -1,0 +1,89 @@
+"""Every setting of a training run, with the published values as defaults."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic.dataclasses import dataclass
+
+from nlrl.envs.pool import FRAMES_PER_STEP, Rules
+from nlrl.experiment.settings import STRICT, AnyCase, Count, Probability, Seed
+
+
+@dataclass(frozen=True, kw_only=True, config=STRICT)
+class Settings:
+    """What to train, and how. Each field is also a flag of `nlrl train` and a key of its YAML."""
+
+    game: str = "Breakout"
+    """Any of EnvPool's Atari games, or Recall."""
+    network: str = "3d-nonlocal"
+    """impala, impala-8, 2d, 2d-nonlocal, 3d or 3d-nonlocal."""
+    frames: Count = 200_000_000
+    """Emulator frames to learn from, four to an agent step, such as 200M or 20k."""
+    seed: Seed = 0
+    """Of the parameters, the games and the actions."""
+
+    relu_after_conv: bool = False
+    """Residual blocks as the non-local paper words them, conv-ReLU-conv-ReLU."""
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], AnyCase] = "auto"
+    """Of the torso: float32, bfloat16, or auto for bfloat16 on a recent NVIDIA GPU."""
+
+    sticky_actions: Probability = 0.0
+    """The chance that the emulator repeats the previous frame's action."""
+    full_action_space: bool = False
+    """All 18 actions, not only those that the game uses."""
+    max_game_steps: Annotated[Count, Field(lt=2**30)] = 27_000
+    """Agent steps after which an Atari game is cut off."""
+
+    unroll_length: Count = 20
+    """Agent steps in an unroll."""
+    batch_size: Count = 32
+    """Unrolls in an update."""
+    discount: Probability = 0.99
+    """For each agent step."""
+    clip_rewards: bool = True
+    """Learn from rewards clipped to ±1. Scores are never clipped."""
+    cut_at_lost_life: bool = True
+    """A lost life ends the return, while the game goes on."""
+    entropy_cost: NonNegativeFloat = 0.01
+    """Weight of the entropy bonus."""
+    baseline_cost: NonNegativeFloat = 0.5
+    """Weight of half the squared error of the value."""
+    learning_rate: PositiveFloat = 6e-4
+    """At the start. It falls linearly to 0."""
+    rmsprop_decay: Annotated[float, Field(ge=0, lt=1)] = 0.99
+    """Of RMSProp's mean square, which starts at 1."""
+    rmsprop_epsilon: PositiveFloat = 0.01
+    """Added inside RMSProp's root."""
+    max_grad_norm: PositiveFloat = 40.0
+    """Of the gradient of the summed loss."""
+
+    envs: Annotated[Count, Field(le=2**14)] | None = None
+    """Games in play, a multiple of the batch size. Default: to suit the machine."""
+    pools: Count | None = None
+    """Equal groups of games that take turns. Default: to suit the machine."""
+    threads: Count | None = None
+    """Emulator threads in each pool. Default: the usable CPUs."""
+    checkpoint_seconds: NonNegativeFloat = 300.0
+    """Time between checkpoints."""
+
+    @model_validator(mode="after")
+    def _check_split(self) -> Self:
+        if self.envs is None:
+            return self
+        for name, part in ("batch_size", self.batch_size), ("pools", self.pools or 1):
+            if self.envs % part:
+                raise ValueError(f"envs ({self.envs}) must be a multiple of {name} ({part}).")
+        return self
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.sticky_actions, self.full_action_space, self.max_game_steps)
+
+    @property
+    def frames_per_update(self) -> int:
+        return self.batch_size * self.unroll_length * FRAMES_PER_STEP
+
+    @property
+    def total_updates(self) -> int:
+        """The budget, rounded up to whole updates."""
+        return -(-self.frames // self.frames_per_update)

@@ -1,0 +1,63 @@
+"""What several test modules share."""
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from nlrl import Settings
+
+
+class Tiny(nn.Module):
+    """A user's own network, quick to compile."""
+
+    num_actions: int = 2
+    num_frames: int = 8
+
+    @nn.compact
+    def __call__(self, frames):
+        pixels = frames.reshape(len(frames), -1) / 255
+        return nn.Dense(self.num_actions)(pixels), nn.Dense(1)(pixels)[:, 0]
+
+
+def tiny_settings(updates=6, **changes):
+    """Recall, with 80 frames in an update."""
+    defaults = {"game": "Recall", "batch_size": 4, "unroll_length": 5, "frames": 80 * updates}
+    return Settings(**defaults | changes)
+
+
+def random_frames(*shape, seed=0):
+    return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
+
+
+def random_params(module, example, seed=0):
+    """Unlike `init`, this leaves no bias and no W_z at zero, where it could hide a fault."""
+    generator = np.random.default_rng(seed)
+
+    def draw(leaf):
+        fan_in = np.prod(leaf.shape[:-1]) if leaf.ndim > 1 else 100
+        return (generator.normal(size=leaf.shape) * 0.7 / np.sqrt(fan_in)).astype(np.float32)
+
+    return jax.tree.map(draw, jax.eval_shape(module.init, jax.random.key(0), example))
+
+
+def as_plain(params, is_3d):
+    """Our parameters, or their gradients, in the names and shapes of the plain baseline."""
+    plain = {}
+    for (_, *path, name), array in flatten_dict(params).items():
+        path = [part for part in path if part != "torso"]
+        if array.ndim == 5 and not is_3d:
+            array = np.concatenate(list(array), axis=2)
+        elif array.ndim == 4 and is_3d:
+            array = array[None]
+        layer = path if path[0] == "non_local" else [".".join(path)]
+        plain["params", *layer, name] = array
+    return unflatten_dict(plain)
+
+
+def relative_error(found, expected):
+    found, expected = (
+        np.concatenate([np.ravel(np.asarray(leaf, np.float64)) for leaf in jax.tree.leaves(tree)])
+        for tree in (found, expected)
+    )
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)

@@ -1,0 +1,178 @@
+"""A counting game, in which every frame and reward says where it came from."""
+
+import itertools
+import time
+
+import chex
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+
+import nlrl
+from nlrl.envs.pool import TimeStep
+from nlrl.impala.learner import loss_and_gradient
+from nlrl.impala.loop import ActorLearner
+from nlrl.networks import arithmetic
+from nlrl.networks.actor_critic import unroll_network
+from tests.nlrl.helpers import Tiny
+
+LIFE_LOST_AT, LAST = 3, 6
+GAME_OVER, TIME_LIMIT = 0, 1
+
+
+class CountingPool:
+    """Shows (step, game). Action a on step t earns 10 t + a + 1. Odd games end by time limit."""
+
+    num_actions, frame_shape = 3, (1, 2)
+
+    def __init__(self, games, log=None, delay=lambda: 0):
+        self.games, self.size = np.array(games), len(games)
+        self.step, self.reward = 0, np.zeros(self.size, np.float32)
+        self.log, self.delay = [] if log is None else log, delay
+
+    def receive(self):
+        time.sleep(self.delay())
+        self.log.append(("receive", self))
+        at = [np.full(self.size, self.step == step) for step in (0, LAST, LIFE_LOST_AT)]
+        frame = np.uint8([[[self.step, game]] for game in self.games])
+        game_over = at[1] & (self.games % 2 == GAME_OVER)
+        return TimeStep(frame, self.reward, at[0], at[1], game_over, at[2])
+
+    def send(self, actions):
+        self.log.append(("send", self))
+        self.reward = np.float32(10 * self.step + actions + 1) * (self.step != LAST)
+        self.step = (self.step + 1) % (LAST + 1)
+
+
+class Table(nn.Module):
+    """Logits and a value of its own for each (step, game), so gradients say where they arise."""
+
+    num_frames = 1
+
+    @nn.compact
+    def __call__(self, frames):
+        step, game = frames[:, -1, 0, 0], frames[:, -1, 0, 1]
+        logits = self.param("logits", nn.initializers.normal(1), (LAST + 1, 2, 3))
+        values = self.param("values", nn.initializers.normal(1), (LAST + 1, 2))
+        return jax.numpy.asarray(logits)[step, game], jax.numpy.asarray(values)[step, game]
+
+
+def make_loop(network, pools, **changes):
+    settings = nlrl.Settings(**{"batch_size": 2, "unroll_length": 7} | changes)
+    state = nlrl.init_state(network, settings, jax.random.key(0), (1, 2))
+    return ActorLearner(network, settings, state, pools, jax.random.key(1)), settings
+
+
+def unrolls_learned(loop, count):
+    unrolls, learn = [], loop.learn
+    loop.learn = lambda unroll: unrolls.append(jax.device_get(unroll)) or learn(unroll)
+    list(itertools.islice(loop, count))
+    return unrolls
+
+
+@pytest.fixture(scope="module")
+def one_game_each():
+    """Steps 0 to 6 and the reset, played on policy, with the gradient that they give."""
+    loop, settings = make_loop(Table(), [CountingPool([0]), CountingPool([1])], clip_rewards=False)
+    params = jax.tree.map(np.array, loop.state.params)
+    (unroll,) = unrolls_learned(loop, 1)
+    _, grads = loss_and_gradient(Table(), settings, params, unroll)
+    values, value_grads = params["params"]["values"], grads["params"]["values"]
+    # The value term is 0.5 * 0.5 * (target - value)², so its gradient gives the target away.
+    return unroll, values, values - 2 * value_grads, grads["params"]
+
+
+def test_each_action_is_paired_with_its_own_reward_and_no_step_is_skipped():
+    pools = [CountingPool([0, 1]), CountingPool([2, 3])]
+    loop, _ = make_loop(Tiny(3, num_frames=4), pools, unroll_length=5, clip_rewards=False)
+    for index, unroll in enumerate(unrolls_learned(loop, 8)):
+        round_, pool = divmod(index, 2)
+        steps = (5 * round_ + np.arange(5)) % (LAST + 1)
+        seen = unroll.frames[:, 3:-1, 0]
+        np.testing.assert_array_equal(seen[..., 0], [steps, steps])
+        np.testing.assert_array_equal(seen[:, 0, 1], pools[pool].games)
+        expected = (10 * steps + unroll.actions + 1) * (steps != LAST)
+        np.testing.assert_array_equal(unroll.rewards, expected)
+        assert len(np.unique(unroll.actions)) > 1
+
+
+def test_the_learner_sees_the_observations_that_the_actor_saw(monkeypatch):
+    monkeypatch.setattr(arithmetic, "_PIECE_PIXELS", 16)  # The actor, too, works in pieces.
+    network = Tiny(3, num_frames=8)
+    loop, _ = make_loop(network, [CountingPool([0, 1])], unroll_length=5, learning_rate=1e-30)
+    for unroll in unrolls_learned(loop, 4):
+        logits, _ = unroll_network(network, loop.state.params, unroll.frames, unroll.first)
+        taken = np.take_along_axis(jax.nn.log_softmax(logits[:, :-1]), unroll.actions[..., None], 2)
+        np.testing.assert_allclose(unroll.log_probs, taken[..., 0], atol=1e-6)
+
+
+def test_the_reset_step_adds_nothing_to_the_gradient(one_game_each):
+    *_, grads = one_game_each
+    for grad in grads.values():
+        assert not grad[LAST].any()
+        assert grad[:LAST].all()
+
+
+def test_a_lost_life_cuts_the_return(one_game_each):
+    unroll, _, targets, _ = one_game_each
+    expected = unroll.rewards[:, :LIFE_LOST_AT] @ [1, 0.99, 0.99**2]
+    np.testing.assert_allclose(targets[0], expected, rtol=1e-5)
+
+
+def test_a_time_limit_bootstraps_and_game_over_does_not(one_game_each):
+    unroll, values, targets, _ = one_game_each
+    bootstrap = targets[LAST - 1] - unroll.rewards[:, LAST - 1]
+    assert bootstrap[GAME_OVER] == pytest.approx(0, abs=1e-4)
+    assert bootstrap[TIME_LIMIT] == pytest.approx(0.99 * values[LAST, TIME_LIMIT], abs=1e-4)
+    assert abs(values[LAST]).min() > 0.01
+
+
+def test_learning_clips_rewards_and_scores_do_not():
+    (clipped,) = unrolls_learned(make_loop(Table(), [CountingPool([0, 1])])[0], 1)
+    update = next(iter(make_loop(Table(), [CountingPool([0, 1])])[0]))
+    assert clipped.rewards.max() == 1
+    assert update.scores == list((10 * np.arange(LAST) + clipped.actions[:, :LAST] + 1).sum(1))
+
+
+def test_the_cut_at_a_lost_life_can_be_turned_off():
+    loop, _ = make_loop(Table(), [CountingPool([0, 1])], cut_at_lost_life=False)
+    (unroll,) = unrolls_learned(loop, 1)
+    np.testing.assert_allclose(unroll.discounts[:, LIFE_LOST_AT - 1], 0.99)
+
+
+def test_the_other_pools_play_during_every_inference_and_all_during_every_update():
+    log = []
+    loop, _ = make_loop(Tiny(3), [CountingPool([i, i + 1], log) for i in (0, 2, 4)])
+    for _ in itertools.islice(loop, 6):
+        assert [event for event, _ in log] == ["receive", "send"] * (len(log) // 2)
+        assert len({pool for _, pool in log[-6:]}) == 3
+
+
+def test_the_policy_lag_is_fixed():
+    loop, _ = make_loop(Tiny(3), [CountingPool([0, 1]), CountingPool([2, 3])], unroll_length=4)
+    lags = [update.policy_lag for update in itertools.islice(loop, 8)]
+    # Round two is played by versions 0, 1, 1, 2, and learned from in updates 2 and 3.
+    assert lags == [0, 1, 1, 2, 1, 2, 1, 2]
+
+
+def test_timing_has_no_bearing_on_the_result():
+    results = []
+    for delay in lambda: 0, lambda: np.random.default_rng().exponential(1e-3):
+        pools = [CountingPool([i, i + 1], delay=delay) for i in (0, 2)]
+        *_, update = itertools.islice(make_loop(Tiny(3), pools)[0], 8)
+        results.append(update.state)
+    chex.assert_trees_all_equal(*results)
+
+
+@pytest.mark.parametrize("method", ["send", "receive"])
+def test_a_failing_pool_stops_the_loop_with_its_error(method):
+    def fail(*_):
+        raise RuntimeError("the emulator broke")
+
+    pools = [CountingPool([0]), CountingPool([1])]
+    updates = iter(make_loop(Table(), pools)[0])
+    next(updates)
+    setattr(pools[1], method, fail)
+    with pytest.raises(RuntimeError, match="the emulator broke"):
+        next(updates)

@@ -1,0 +1,163 @@
+import json
+import os
+import signal
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import nlrl
+from nlrl.envs.recall import RecallPool
+from nlrl.experiment.errors import Interrupted
+from nlrl.experiment.metrics import read_metrics
+from nlrl.experiment.run_folder import RunFolder
+from nlrl.impala.loop import ActorLearner
+from tests.nlrl.helpers import Tiny, tiny_settings
+
+
+def train(folder, updates=6, network=None, **changes):
+    return nlrl.train(
+        tiny_settings(updates, **changes), folder, network=network or Tiny(), quiet=True
+    )
+
+
+def logged(folder, name):
+    return [row[name] for row in read_metrics(folder)]
+
+
+def during_play(monkeypatch, after_sends, action):
+    """Calls `action` with a pool, once, in the middle of training."""
+    send, count = RecallPool.send, iter(range(10**6))
+
+    def send_and_count(pool, actions):
+        send(pool, actions)
+        if next(count) == after_sends:
+            action(pool)
+
+    monkeypatch.setattr(RecallPool, "send", send_and_count)
+
+
+@pytest.mark.parametrize(
+    ("network", "low", "high"), [("impala", 0.44, 0.56), ("3d-nonlocal", 0.9, 1)]
+)
+def test_recall_needs_the_longer_memory(tmp_path, network, low, high):
+    nlrl.train(nlrl.Settings(game="Recall", network=network, frames="300k"), tmp_path, quiet=True)
+    assert low < nlrl.evaluate(tmp_path, episodes=1000, quiet=True)["mean"] <= high
+
+
+@pytest.mark.parametrize("network", nlrl.NETWORKS)
+def test_every_network_trains_and_scores_on_real_atari(tmp_path, network):
+    sizes = {"batch_size": 2, "unroll_length": 3, "frames": 48, "max_game_steps": 5, "pools": 1}
+    nlrl.train(nlrl.Settings(game="pong", network=network, **sizes), tmp_path, quiet=True)
+    assert logged(tmp_path, "frames") == [24, 48]
+    assert all(norm > 0 for norm in logged(tmp_path, "grad_norm"))
+    assert nlrl.evaluate(tmp_path, episodes=2, quiet=True)["scores"] == [0, 0]
+
+
+def test_a_run_leaves_its_folder_complete(tmp_path):
+    figures = train(tmp_path, frames=470, game="recall")
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result.items() >= figures.items()
+    assert (result["format_version"], result["frames"]) == (1, 480)
+    assert result["frames_per_second"] > result["frames"] / result["seconds"]
+    assert result["versions"]["jax"] == jax.__version__
+    assert logged(tmp_path, "frames") == [80, 160, 240, 320, 400, 480]
+    assert logged(tmp_path, "policy_lag") == pytest.approx([0, *[0.2] * 5])
+    assert RunFolder(tmp_path).read_settings(nlrl.Settings).game == "Recall"
+    assert RunFolder(tmp_path).checkpoints.load()["updates"] == 6
+    assert b"grad_norm" in next(tmp_path.glob("events.out.tfevents.*")).read_bytes()
+
+
+def test_one_seed_gives_one_result_on_atari_whatever_the_threads(tmp_path):
+    states = []
+    for name, changes in {"a": {"threads": 1}, "b": {"threads": 3}, "c": {"seed": 1}}.items():
+        train(tmp_path / name, network=Tiny(4), game="Breakout", envs=8, **changes)
+        states.append(RunFolder(tmp_path / name).checkpoints.load())
+    chex.assert_trees_all_equal(states[0], states[1])
+    with pytest.raises(AssertionError):
+        chex.assert_trees_all_equal(states[0], states[2])
+
+
+def test_a_finished_run_is_left_alone_and_a_larger_budget_continues_it(tmp_path):
+    first = train(tmp_path, 4, envs=8)
+    assert train(tmp_path, 4) == first
+    second = train(tmp_path, 8)
+    assert second["seconds"] > first["seconds"]
+    assert json.loads((tmp_path / "result.json").read_text())["frames"] == 640
+    assert logged(tmp_path, "frames") == [160, 320, 480, 640]
+    assert logged(tmp_path, "learning_rate")[2] == pytest.approx(6e-4 * (1 - 4.5 / 8))
+
+
+def test_a_resumed_run_starts_from_the_whole_stored_state(tmp_path, monkeypatch):
+    states, learn = [], ActorLearner.learn
+
+    def learn_and_keep(loop, unroll):
+        before = jax.tree.map(np.array, loop.state)
+        metrics = learn(loop, unroll)
+        states.append((before, jax.tree.map(np.array, loop.state)))
+        return metrics
+
+    monkeypatch.setattr(ActorLearner, "learn", learn_and_keep)
+    train(tmp_path, 3)
+    train(tmp_path, 4)
+    assert len(states) == 4
+    chex.assert_trees_all_equal(states[3][0], states[2][1])
+
+
+@pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_the_same_call_resumes(tmp_path, monkeypatch, kind):
+    handler = signal.getsignal(kind)
+    during_play(monkeypatch, 25, lambda _: [os.kill(os.getpid(), kind) for _ in range(2)])
+    with pytest.raises(Interrupted):
+        train(tmp_path)
+    assert RunFolder(tmp_path).checkpoints.latest_step() == 240
+    assert not (tmp_path / "result.json").exists()
+    assert signal.getsignal(kind) is handler
+    assert train(tmp_path)["frames"] == 480
+    assert logged(tmp_path, "frames") == [80, 160, 240, 320, 400, 480]
+
+
+def test_work_lost_in_a_crash_is_logged_once(tmp_path, monkeypatch):
+    train(tmp_path, 2)
+    during_play(monkeypatch, 25, lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, 6)
+    assert logged(tmp_path, "frames") == [80, 160, 240, 320]
+    train(tmp_path, 6)
+    assert logged(tmp_path, "frames") == [80, 160, 240, 320, 400, 480]
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_at_the_last_good_checkpoint(tmp_path, monkeypatch):
+    during_play(monkeypatch, 25, lambda pool: pool._reward.fill(float("nan")))
+    with pytest.raises(nlrl.UserError, match="loss or its gradient stopped being finite"):
+        train(tmp_path, checkpoint_seconds=0)
+    checkpoints = RunFolder(tmp_path).checkpoints
+    assert checkpoints.latest_step() == 160
+    chex.assert_tree_all_finite(checkpoints.load())
+
+
+def test_parameters_that_are_not_finite_are_never_saved(tmp_path):
+    with pytest.raises(nlrl.UserError, match="parameters stopped being finite"):
+        train(tmp_path, 1, learning_rate=3e38, unroll_length=20)
+    assert RunFolder(tmp_path).checkpoints.latest_step() is None
+
+
+def test_a_network_with_the_wrong_outputs_is_refused(tmp_path):
+    with pytest.raises(nlrl.UserError, match=r"2 actions.*\(\(2, 2\), \(2,\)\), not \(\(2, 5\)"):
+        train(tmp_path, network=Tiny(5))
+
+
+def test_a_users_network_is_needed_again_to_evaluate(tmp_path):
+    train(tmp_path)
+    with pytest.raises(nlrl.UserError, match="Tiny, which is not built in"):
+        nlrl.evaluate(tmp_path, quiet=True)
+    assert len(nlrl.evaluate(tmp_path, network=Tiny(), episodes=3, quiet=True)["scores"]) == 3
+
+
+def test_bfloat16_trains_on_a_cpu(tmp_path):
+    nlrl.train(tiny_settings(2, precision="BFloat16"), tmp_path, quiet=True)
+    agent = nlrl.load_agent(tmp_path)
+    assert (agent.network.dtype, agent.frames) == (jnp.bfloat16, 160)
+    assert {leaf.dtype for leaf in jax.tree.leaves(agent.params)} == {jnp.dtype("float32")}

@@ -1,0 +1,99 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import nlrl
+from nlrl.cli import main
+from nlrl.experiment.metrics import read_metrics
+from nlrl.experiment.run_folder import RunFolder
+from nlrl.experiment.settings import load_settings
+
+ROOT = Path(__file__).parents[2]
+SMALL = [
+    "train",
+    "--game",
+    "recall",
+    "--network",
+    "IMPALA",
+    "--batch-size",
+    "2",
+    "--unroll-length",
+    "5",
+]
+
+
+def test_train_resume_from_the_stored_config_and_evaluate(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run = "runs/Recall-impala-0"
+    assert main([*SMALL, "--frames", "0.2k"]) == 0
+    assert main(["train", "--frames", "400", "--config", f"{run}/config.yaml", "--out", run]) == 0
+    assert main(["eval", run, "--episodes", "6", "--video"]) == 0
+    assert "Recall, impala after 400 frames" in capsys.readouterr().out
+    assert len(json.loads(Path(run, "eval.json").read_text())["scores"]) == 6
+    assert Path(run, "eval.gif").exists()
+
+
+def test_sigterm_ends_the_command_with_a_checkpoint(tmp_path):
+    command = [Path(sys.executable).with_name("nlrl"), *SMALL, "--out", tmp_path]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not read_metrics(tmp_path):
+            time.sleep(0.1)
+        process.terminate()
+        errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 128 + signal.SIGTERM
+    assert errors.endswith("The same command resumes the run.\n")
+    assert RunFolder(tmp_path).checkpoints.latest_step() == read_metrics(tmp_path)[-1]["frames"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train --game Brakeout", "nearest names are Breakout"),
+        ("train --network 3dd", "nearest names are 3d"),
+        ("train --frames lots", "--frames: expected a count such as 200M"),
+        ("train --batch-size 0", "--batch-size: Input should be greater than 0"),
+        ("train --config missing.yaml", "missing.yaml"),
+        ("eval nowhere", "nowhere has no config.yaml"),
+        ("eval nowhere --episodes 0", "--episodes: Input should be greater than 0"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(
+    tmp_path, monkeypatch, capsys, command, message
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(command.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_and_import_load_nothing_heavy_and_set_nothing():
+    program = """
+import contextlib, os, sys
+before = dict(os.environ)
+import nlrl, nlrl.cli
+with contextlib.suppress(SystemExit):
+    nlrl.cli.main(["train", "--help"])
+assert not {"jax", "envpool"} & set(sys.modules)
+assert dict(os.environ) == before
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert "--learning-rate" in done.stdout
+
+
+def test_every_public_name_exists():
+    assert all(getattr(nlrl, name) for name in nlrl.__all__)
+
+
+@pytest.mark.parametrize("preset", sorted(ROOT.glob("configs/nlrl/*.yaml")), ids=lambda p: p.name)
+def test_presets_load_and_differ_from_the_defaults(preset):
+    assert load_settings(nlrl.Settings, preset) != nlrl.Settings()
