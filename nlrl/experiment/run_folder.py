@@ -62,9 +62,10 @@ def open_run(
         lock.acquire()
     except filelock.Timeout:
         raise UserError(f"Another process is using {path}. Stop it or change --out.") from None
+    run, wanted = RunFolder(path), settings_as_dict(settings)
+    found = set(path.iterdir())
     try:
-        run, wanted = RunFolder(path), settings_as_dict(settings)
-        if run.config_file.exists():
+        if run.config_file in found:
             stored = settings_as_dict(run.read_settings(type(settings)))
             _refuse_other_settings(path, stored, wanted, budget, may_change)
             if wanted[budget] > stored[budget]:
@@ -73,6 +74,11 @@ def open_run(
             _refuse_foreign_files(path)
         write_text(run.config_file, yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True))
         yield run
+    except BaseException:
+        # A run that never got going must not stand in the way of the corrected command.
+        if set(path.iterdir()) - found == {run.config_file}:
+            run.config_file.unlink()
+        raise
     finally:
         lock.release()
 

@@ -1,5 +1,6 @@
 """Ctrl-C and SIGTERM as a request to stop, which a loop honours between two steps."""
 
+import os
 import signal
 import threading
 from typing import Any, Self
@@ -34,4 +35,6 @@ class StopRequest:
             raise Interrupted(self._received)
 
     def _note(self, number: int, _frame: object) -> None:
+        if self._received is None:
+            os.write(2, b"\nSaving after this step.\n")  # Unlike `print`, this takes no lock.
         self._received = signal.Signals(number)

@@ -104,6 +104,6 @@ def _mean_metrics(updates: list[Update]) -> dict[str, float]:
     return {
         "games": len(scores),
         **({"score": float(np.mean(scores))} if scores else {}),
-        "policy_lag": float(np.mean([update.policy_lag for update in updates])),
+        "policy_lag": round(float(np.mean([update.policy_lag for update in updates])), 4),
         **{name: float(np.mean([each[name] for each in metrics])) for name in metrics[0]},
     }

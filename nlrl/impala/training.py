@@ -38,6 +38,7 @@ def train(
         frames = run.checkpoints.latest_step() or 0
         summary = Summary(frames, read_metrics(run.path))
         if frames < settings.frames:
+            run.result_file.unlink(missing_ok=True)
             title = f"{settings.game} {settings.network}"
             with ProgressBar(title, settings.frames, frames, quiet=quiet) as bar:
                 loop = _prepare(run, settings, network, frames)
@@ -66,7 +67,7 @@ def _prepare(
     network = network or build_network(settings, pools[0].num_actions)
     init = make_initializer(network, settings, pools[0].frame_shape)
     init_key = jax.random.key(settings.seed)
-    state = run.checkpoints.load(init.eval_shape(init_key)) if frames else init(init_key)
+    state = run.checkpoints.load(init.trace(init_key).out_info) if frames else init(init_key)
     return ActorLearner(network, settings, jax.device_put(state), pools, key)
 
 

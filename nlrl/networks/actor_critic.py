@@ -90,4 +90,5 @@ def unroll_network(
         return outputs
     observations = along_unroll(frames, frames_seen(network), first=first)
     outputs = network.apply(params, lax.collapse(observations, 0, 2))
-    return jax.tree.map(lambda x: x.reshape(len(frames), -1, *x.shape[1:]), outputs)
+    leading = observations.shape[:2]
+    return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]).astype(jnp.float32), outputs)

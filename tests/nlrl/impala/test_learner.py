@@ -23,7 +23,7 @@ def test_the_optimizer_is_tensorflow_1s_rmsprop_with_clipping_and_a_falling_rate
     params = expected = np.zeros(2, np.float32)
     state, mean_square = optimizer.init(params), np.ones(2)
     for step, gradient in enumerate(np.array([[3.0, 4], [300, 400], [-1, 0], [0.1, 2], [9, 9]])):
-        changes, state = optimizer.update(gradient, state)
+        changes, state = optimizer.update(np.float32(gradient), state)
         params = optax.apply_updates(params, changes)
         clipped = gradient * min(1, 40 / np.linalg.norm(gradient))
         mean_square = 0.99 * mean_square + 0.01 * clipped**2

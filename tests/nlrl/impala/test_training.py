@@ -147,6 +147,7 @@ def test_parameters_that_are_not_finite_are_never_saved(tmp_path):
 def test_a_network_with_the_wrong_outputs_is_refused(tmp_path):
     with pytest.raises(nlrl.UserError, match=r"2 actions.*\(\(2, 2\), \(2,\)\), not \(\(2, 5\)"):
         train(tmp_path, network=Tiny(5))
+    assert train(tmp_path, 1, seed=1)["frames"] == 80
 
 
 def test_a_users_network_is_needed_again_to_evaluate(tmp_path):
