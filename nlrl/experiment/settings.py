@@ -82,8 +82,6 @@ def _read_yaml(file: Path, kind: Any) -> dict[str, Any]:
         document = yaml.compose(file.read_bytes(), yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{file} is not valid YAML: {_describe(error)}") from None
-    if document is None:
-        return {}
     if not isinstance(document, yaml.MappingNode):
         raise UserError(f"{file} must hold one `name: value` line for each setting.")
     known = [field.name for field in dataclasses.fields(kind)]

@@ -28,7 +28,7 @@ TRAINING, EVALUATION = 1, 2
 # An accelerator runs one program at a time, so actors wait while it makes an update. These leave
 # each CPU several milliseconds of emulation to go on with, and cap the policy lag that that costs.
 ENVS_PER_CPU = 32
-MOST_ENVS = 512
+MOST_DEFAULT_ENVS = 512
 
 
 class Agent(NamedTuple):
@@ -54,7 +54,7 @@ def choose_layout(settings: Settings) -> Layout:
     """The counts that `settings` gives, and for the others those that suit this machine."""
     # On a CPU the network is the limit, and Recall has no emulator to keep busy.
     emulator_is_limit = not choose_arithmetic().on_host and settings.game != RECALL
-    wanted_envs = min(ENVS_PER_CPU * usable_cpus(), MOST_ENVS) if emulator_is_limit else 1
+    wanted_envs = min(ENVS_PER_CPU * usable_cpus(), MOST_DEFAULT_ENVS) if emulator_is_limit else 1
     unit = math.lcm(settings.batch_size, settings.pools or 1)
     envs = settings.envs or unit * math.ceil(wanted_envs / unit)
     pools = settings.pools or math.gcd(envs, 4 if emulator_is_limit else 2)

@@ -1,5 +1,6 @@
 """Every setting of a training run, with the published values as defaults."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -7,6 +8,8 @@ from pydantic.dataclasses import dataclass
 
 from nlrl.envs.pool import FRAMES_PER_STEP, Rules
 from nlrl.experiment.settings import STRICT, AnyCase, Count, Probability, Seed
+
+MAX_ENVS = 2**14
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
@@ -34,7 +37,7 @@ class Settings:
     max_game_steps: Annotated[Count, Field(lt=2**30)] = 27_000
     """Agent steps after which an Atari game is cut off."""
 
-    unroll_length: Count = 20
+    unroll_length: Annotated[Count, Field(le=1000)] = 20
     """Agent steps in an unroll."""
     batch_size: Count = 32
     """Unrolls in an update."""
@@ -57,7 +60,7 @@ class Settings:
     max_grad_norm: PositiveFloat = 40.0
     """Of the gradient of the summed loss."""
 
-    envs: Annotated[Count, Field(le=2**14)] | None = None
+    envs: Count | None = None
     """Games in play, a multiple of the batch size. Default: to suit the machine."""
     pools: Count | None = None
     """Equal groups of games that take turns. Default: to suit the machine."""
@@ -68,11 +71,14 @@ class Settings:
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:
-        if self.envs is None:
-            return self
+        envs = self.envs or math.lcm(self.batch_size, self.pools or 1)
+        if envs > MAX_ENVS:
+            raise ValueError(
+                f"envs, batch_size and pools need {envs} games; the limit is {MAX_ENVS}."
+            )
         for name, part in ("batch_size", self.batch_size), ("pools", self.pools or 1):
-            if self.envs % part:
-                raise ValueError(f"envs ({self.envs}) must be a multiple of {name} ({part}).")
+            if envs % part:
+                raise ValueError(f"envs ({envs}) must be a multiple of {name} ({part}).")
         return self
 
     @property

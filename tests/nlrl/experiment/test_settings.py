@@ -57,6 +57,8 @@ def test_flags_win_over_the_file(tmp_path):
         ("train:\n  seed: 1", "Unknown setting 'train'"),
         ("seed: {a: 1}", "do not nest"),
         ("game: 'Pon", "not valid YAML: line 1"),
+        ("batch_size: 1M", "need 1000000 games; the limit is 16384"),
+        ("", "one `name: value` line"),
         ("- seed", "one `name: value` line"),
         ("seed: !!python/object/apply:os.getpid []", "seed: .*integer"),
         pytest.param("seed: " + "[" * 5000, "not valid YAML", id="deep"),
