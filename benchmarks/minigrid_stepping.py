@@ -27,15 +27,14 @@ def ours(actions: np.ndarray) -> Play:
     limits = np.full(LAYOUTS, len(actions), np.int32)
     world = world.replace(starts=world.starts._replace(max_steps=jax.device_put(limits)))
 
-    def step(carry: Any, action: jax.Array) -> tuple[Any, Any]:
-        key, level_key = jax.random.split(carry[1])
-        state, outcome = world.step(carry[0], action)
-        fresh = jax.random.randint(level_key, action.shape, 0, LAYOUTS)
-        state = world.restart(state, outcome.terminated | outcome.truncated, fresh)
-        return (state, key), (cells.to_image(world.observe(state).view), outcome)
+    def step(state: Any, action: jax.Array) -> tuple[Any, Any]:
+        state, outcome = world.step(state, action)
+        following = (state.levels + len(action) + 1) % LAYOUTS
+        state = world.restart(state, outcome.terminated | outcome.truncated, following)
+        return state, (cells.to_image(world.observe(state).view), outcome)
 
     first = world.reset(np.arange(actions.shape[1], dtype=np.int32) % LAYOUTS)
-    return _scanning(step, (first, jax.random.key(0)), actions)
+    return _scanning(step, first, actions)
 
 
 def envpool(actions: np.ndarray) -> Play:

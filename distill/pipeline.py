@@ -62,16 +62,18 @@ def evaluate_run(out: Path, *, in_farama: bool = False) -> dict[str, Any]:
         return stages.evaluate(current, HostedWorld(current.task, current.splits.levels))
     has_trained = current.steps_done == settings.total_updates * settings.update_steps
     if has_trained and not folder.result_file.exists():
-        return _finish(current)
+        return run(settings, out, quiet=True)
     return stages.evaluate(current)
 
 
 def _finish(current: Run) -> dict[str, Any]:
     if not current.folder.result_file.exists():
-        with _timed(current, "evaluate"):
+        with _timed(current, "evaluate"), current.progress("testing", 2) as bar:
             figures = stages.evaluate(current)
+            bar.update(1, "filming the student")
             report.draw_learning_curve(current.folder.path, figures)
             report.record_student(current.folder.path, current.task, current.splits.test)
+            bar.update(2, f"return {figures['final_return']:.3f}")
         current.folder.write_result({**figures, "seconds": sum(_read_seconds(current).values())})
     return _read_json(current.folder.result_file)
 

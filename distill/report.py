@@ -47,7 +47,7 @@ def print_summary(figures: Mapping[str, Any]) -> None:
 
 def draw_learning_curve(folder: Path, figures: Mapping[str, Any]) -> None:
     rows = read_metrics(folder)
-    figure = Figure(figsize=(6.4, 3.8), layout="constrained")
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()
     teacher = f"teacher ({figures['teacher']}), {figures['teacher_episodes']} episodes"
     axes.axhline(
@@ -60,7 +60,7 @@ def draw_learning_curve(folder: Path, figures: Mapping[str, Any]) -> None:
     axes.set(title=figures["task"], xlabel="PPO steps after cloning", ylabel="Mean return")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     with replacing(folder / CURVE_FILE) as file:
         figure.savefig(file, format="png", dpi=130)
 

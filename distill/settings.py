@@ -22,7 +22,7 @@ class Settings:
     """A MiniGrid or BabyAI id, or MODULE:ID for a task of your own. Needed unless --demos is."""
     seed: Seed = 0
     """Decides the teacher's layouts and all that is random in training."""
-    layouts: Annotated[Count, Field(ge=16, le=10**6)] = 4096
+    layouts: Annotated[Count, Field(ge=16, le=10**5)] = 4096
     """Layouts to make: about 5/8 for training, 1/8 for validation and 1/4 for the test."""
     teacher: Annotated[Literal["scripted"], AnyCase] = "scripted"
     """Who answers the agent's two questions."""
@@ -42,35 +42,35 @@ class Settings:
     palettes: Annotated[CountOrZero, Field(le=720)] = 11
     """Colour permutations to add for each episode, where replay shows them valid."""
 
-    width: Annotated[Count, Field(le=4096)] = 128
+    width: Annotated[Count, Field(ge=2, le=4096)] = 128
     """Units in the student's dense layers. Its GRU has half as many."""
     discount: Probability = 0.99
     """Discount of the returns that the value head learns."""
-    unroll: Count = 32
+    unroll: Annotated[Count, Field(le=1024)] = 32
     """Steps that gradients flow back through, in cloning and in PPO."""
     clone_updates: CountOrZero = 1000
     """Gradient steps of behaviour cloning."""
-    clone_batch: Count = 32
+    clone_batch: Annotated[Count, Field(le=2**14)] = 32
     """Unrolls in each of them."""
     clone_learning_rate: PositiveFloat = 3e-3
     """Adam's peak step size in cloning."""
     clone_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
-    """The share of inputs hidden at each step of cloning."""
+    """The share of inputs hidden in each unroll of cloning."""
     steps: CountOrZero = 500_000
     """The most environment steps of PPO. A larger number continues a finished run."""
-    envs: Count = 64
+    envs: Annotated[Count, Field(le=2**16)] = 128
     """Environments that PPO steps together."""
     epochs: Count = 3
     """Passes over each rollout."""
     minibatches: Count = 4
     """Gradient steps in each pass."""
     learning_rate: PositiveFloat = 1e-3
-    """Adam's first step size in PPO. It falls linearly to a tenth."""
+    """Adam's first step size in PPO. It falls linearly to zero."""
     gae_lambda: Probability = 0.9
     """The lambda of generalised advantage estimation."""
     clip: PositiveFloat = 0.2
     """PPO's clipping range."""
-    max_kl: PositiveFloat = 0.05
+    max_kl: PositiveFloat = 0.02
     """The most that one update may move the policy, as a mean KL divergence."""
     entropy_cost: NonNegativeFloat = 0.01
     """Weight of the entropy bonus."""
@@ -79,7 +79,7 @@ class Settings:
     validate_every: Count = 50_000
     """Steps of PPO between two validations, each of which saves a checkpoint."""
     temperature: PositiveFloat = 0.1
-    """Divides the logits when the student is judged or used. Training samples at 1."""
+    """Divides the logits of a trained student on cells that are new to it. PPO samples at 1."""
 
     @pydantic.model_validator(mode="after")
     def _minibatches_divide_envs(self) -> "Settings":

@@ -151,9 +151,7 @@ def _teaching_seeds(run: Run) -> list[int]:
 def _clone(run: Run, params: Params) -> Params:
     data, settings = run.trajectories, run.settings
     with run.progress("cloning", settings.clone_updates) as bar:
-        return clone(
-            params, data, settings, lambda done, loss: bar.update(done, f"loss {loss:.3f}")
-        )
+        return clone(params, data, settings, lambda done, x: bar.update(done, f"loss {x:.3f}"))
 
 
 def _fine_tune(run: Run, state: TuningState, log: MetricsLog) -> None:

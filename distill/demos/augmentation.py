@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from distill.demos.file import replay_demonstrations
 from distill.demos.legs import cut_into_legs
 from distill.demos.symmetries import actions_on, candidate_levels, keep_valid
 from distill.demos.trajectories import Trajectories, Trajectory, pack
@@ -13,12 +12,9 @@ from distill.demos.variants import find_variants
 from distill.settings import Settings
 from distill.teacher.demonstration import Demonstration
 from distill.world.levels import Level
-from distill.world.replay import replay_all
+from distill.world.replay import Replayer
 from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
-
-_Plan = tuple[int, Level, np.ndarray]
-"""The index of a demonstration, a level, and the actions to try on it."""
 
 
 def augment(
@@ -30,15 +26,24 @@ def augment(
     """
     solved = solved_only(demonstrations)
     task, rng = Task(solved[0].task), np.random.default_rng(settings.seed)
-    levels = _symmetric_levels(task, solved, settings, held_out, rng)
-    plans = _distinct(task, _plan_evenly(task, solved, levels, settings))
-    plans = [plans[index] for index in rng.permutation(len(plans))]
-    episodes = replay_all(task, [plan[1] for plan in plans], [plan[2] for plan in plans])
-    return pack(
-        Trajectory(source, task.snapshot(level).mission, actions, episode)
-        for (source, level, actions), episode in zip(plans, episodes, strict=True)
-        if episode.earns(solved[source].episode_return, settings.return_margin + 1e-6)
-    )
+    candidates = [_levels_for(task, shown, settings, held_out, rng) for shown in solved]
+    replayer = Replayer(task, list(itertools.chain(*candidates)))
+    kept: dict[tuple[bytes, bytes], Trajectory] = {}
+    # Short episodes have the fewest variants. They go first, and leave their spare quota to others.
+    order = sorted(range(len(solved)), key=lambda source: len(solved[source].actions))
+    for place, source in enumerate(order):
+        shown = solved[source]
+        quota = max((settings.trajectories - len(kept)) // (len(solved) - place), 1)
+        levels = keep_valid(replayer, shown, candidates[source])
+        variants = _variants_of(task, replayer, shown, quota, settings)
+        plans = list(itertools.islice(_pair_up(levels, variants), quota))
+        for (level, actions), episode in zip(plans, replayer.play(plans), strict=True):
+            if episode.earns(shown.episode_return, settings.return_margin):
+                start = task.snapshot(level)
+                trajectory = Trajectory(source, start.mission, actions, episode)
+                kept.setdefault((start.fingerprint, actions.tobytes()), trajectory)
+    trajectories = list(kept.values())
+    return pack(trajectories[index] for index in rng.permutation(len(trajectories)))
 
 
 def solved_only(demonstrations: Sequence[Demonstration]) -> list[Demonstration]:
@@ -53,39 +58,19 @@ def solved_only(demonstrations: Sequence[Demonstration]) -> list[Demonstration]:
     )
 
 
-def _symmetric_levels(
+def _levels_for(
     task: Task,
-    solved: Sequence[Demonstration],
+    shown: Demonstration,
     settings: Settings,
     held_out: Collection[bytes],
     rng: np.random.Generator,
-) -> list[list[Level]]:
-    candidates = []
-    for shown in solved:
-        plain, *others = candidate_levels(task, shown.seed, settings.mirror, settings.palettes, rng)
-        allowed = [level for level in others if task.snapshot(level).fingerprint not in held_out]
-        candidates.append([plain, *allowed])
-    return keep_valid(task, solved, candidates)
-
-
-def _plan_evenly(
-    task: Task, solved: Sequence[Demonstration], levels: Sequence[list[Level]], settings: Settings
-) -> Iterator[_Plan]:
-    """Gives each episode an equal quota, and shares what one cannot fill among those after it."""
-    episodes = replay_demonstrations(task, solved)
-    remaining = max(settings.trajectories, len(solved))
-    # Short episodes have the fewest variants, so they go first.
-    order = sorted(range(len(solved)), key=lambda source: len(solved[source].actions))
-    for place, source in enumerate(order):
-        quota = remaining // (len(solved) - place)
-        variants = _variants_of(task, solved[source], episodes[source].views, quota, settings)
-        for level, variant in itertools.islice(_pair_up(levels[source], variants), quota):
-            remaining -= 1
-            yield source, level, actions_on(level, variant)
+) -> list[Level]:
+    plain, *others = candidate_levels(task, shown.seed, settings.mirror, settings.palettes, rng)
+    return [plain, *(level for level in others if task.snapshot(level).fingerprint not in held_out)]
 
 
 def _variants_of(
-    task: Task, shown: Demonstration, views: np.ndarray, count: int, settings: Settings
+    task: Task, replayer: Replayer, shown: Demonstration, count: int, settings: Settings
 ) -> list[bytes]:
     """The original actions, then their variants."""
     original = bytes(shown.actions)
@@ -94,19 +79,15 @@ def _variants_of(
     cost_of_a_step = 0.9 / task.snapshot(Level(shown.seed)).max_steps
     spare_steps = int(settings.return_margin * shown.episode_return / cost_of_a_step)
     lengths = range(max(len(original) - spare_steps, 1), len(original) + spare_steps + 1)
+    (episode,) = replayer.play([(Level(shown.seed), shown.actions)])
     rng = np.random.default_rng([settings.seed, shown.seed])
-    variants = find_variants(cut_into_legs(shown, views), lengths, count, rng)
+    variants = find_variants(cut_into_legs(shown, episode.views), lengths, count, rng)
     return list(dict.fromkeys([original, *variants]))
 
 
-def _pair_up(levels: list[Level], variants: list[bytes]) -> Iterator[tuple[Level, bytes]]:
+def _pair_up(levels: list[Level], variants: list[bytes]) -> Iterator[tuple[Level, np.ndarray]]:
     """Every pair once, in an order that uses all variants before it repeats one."""
     for shift in range(len(levels)):
         for index, variant in enumerate(variants):
-            yield levels[(index + shift) % len(levels)], variant
-
-
-def _distinct(task: Task, plans: Iterator[_Plan]) -> list[_Plan]:
-    """Two demonstrations may be of one layout, or each the other's mirror image."""
-    keyed = {(task.snapshot(plan[1]).fingerprint, plan[2].tobytes()): plan for plan in plans}
-    return list(keyed.values())
+            level = levels[(index + shift) % len(levels)]
+            yield level, actions_on(level, variant)

@@ -1,22 +1,20 @@
 """The demonstration file: JSON lines, one episode a line."""
 
 import json
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import pydantic
 
 from distill.teacher.demonstration import Demonstration
 from distill.world.levels import Level
-from distill.world.replay import Episode, replay_all
+from distill.world.replay import Episode, Replayer
 from distill.world.tasks import Task, find_task_id
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import write_text
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**26
-_RETURN_TOLERANCE = 1e-4  # Well under the cost of one step on the longest task.
 
 
 class _Header(pydantic.BaseModel):
@@ -33,16 +31,12 @@ def load_demonstrations(path: Path | str) -> list[Demonstration]:
     """The episodes in the file. Each is replayed, and must give the return that it states."""
     numbered = read_demonstrations(Path(path))
     demonstrations = list(numbered.values())
-    episodes = replay_demonstrations(Task(demonstrations[0].task), demonstrations)
+    plans = [(Level(shown.seed), shown.actions) for shown in demonstrations]
+    episodes = Replayer(Task(demonstrations[0].task), [level for level, _ in plans]).play(plans)
     for (number, shown), episode in zip(numbered.items(), episodes, strict=True):
         if fault := _mismatch(shown, episode):
             raise UserError(f"{path}, line {number}: {fault}. Correct or delete that line.")
     return demonstrations
-
-
-def replay_demonstrations(task: Task, demonstrations: Sequence[Demonstration]) -> list[Episode]:
-    levels = [Level(shown.seed) for shown in demonstrations]
-    return list(replay_all(task, levels, [shown.actions for shown in demonstrations]))
 
 
 def read_demonstrations(path: Path) -> dict[int, Demonstration]:
@@ -86,7 +80,7 @@ def _parse(line: str) -> Demonstration:
 def _mismatch(shown: Demonstration, episode: Episode) -> str | None:
     if episode.ends_early:
         return "the episode ends before its last action"
-    replayed = float(episode.rewards.sum())
-    if not math.isclose(replayed, shown.episode_return, abs_tol=_RETURN_TOLERANCE):
+    if not episode.earns(shown.episode_return):
+        replayed = episode.rewards.sum()
         return f"it states a return of {shown.episode_return:.4f}, but replays to {replayed:.4f}"
     return None

@@ -1,5 +1,6 @@
 """Augmentation beyond the paper: an episode in a mirror, and in other colours."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from distill.teacher.demonstration import Demonstration
 from distill.world import cells
 from distill.world.levels import Level, mirror_actions
-from distill.world.replay import replay_all
+from distill.world.replay import Replayer
 from distill.world.tasks import Task
 
 
@@ -24,18 +25,11 @@ def candidate_levels(
     return list(distinct.values())
 
 
-def keep_valid(
-    task: Task, demonstrations: Sequence[Demonstration], candidates: Sequence[Sequence[Level]]
-) -> list[list[Level]]:
-    """For each demonstration, those of its candidate levels on which it plays out as it did."""
-    pairs = [(index, level) for index, levels in enumerate(candidates) for level in levels]
-    actions = [actions_on(level, bytes(demonstrations[index].actions)) for index, level in pairs]
-    episodes = replay_all(task, [level for _, level in pairs], actions)
-    valid: list[list[Level]] = [[] for _ in demonstrations]
-    for (index, level), episode in zip(pairs, episodes, strict=True):
-        if episode.earns(demonstrations[index].episode_return, margin=1e-3):
-            valid[index].append(level)
-    return valid
+def keep_valid(replayer: Replayer, shown: Demonstration, levels: Sequence[Level]) -> list[Level]:
+    """Those of `levels` on which the demonstration plays out as it did."""
+    episodes = replayer.play([(level, actions_on(level, bytes(shown.actions))) for level in levels])
+    is_valid = (episode.earns(shown.episode_return) for episode in episodes)
+    return list(itertools.compress(levels, is_valid))
 
 
 def actions_on(level: Level, actions: bytes) -> np.ndarray:

@@ -13,7 +13,7 @@ from distill.world.interface import Observation
 from distill.world.jitted import select_rows
 from distill.world.missions import encode_mission
 
-_WARMING = 0.2
+_WARMING = 0.2  # Added to the temperature for each action already taken on the cell.
 _MAX_WARMING = 2.0
 
 

@@ -35,14 +35,9 @@ def evaluate(params: Params, world: World, levels: jax.Array, temperature: float
         ended = is_busy & (outcome.terminated | outcome.truncated)
         playing = jnp.where(ended, pool.playing.max() + jnp.cumsum(ended), pool.playing)
         state = world.restart(state, ended, levels.at[playing].get(mode="clip"))
-        return _Pool(
-            state, memory._replace(bearings=forget(memory.bearings, ended)), playing, returns
-        )
+        memory = memory._replace(bearings=forget(memory.bearings, ended))
+        return _Pool(state, memory, playing, returns)
 
-    first = _Pool(
-        world.reset(levels[:slots]),
-        first_memory(params, slots),
-        jnp.arange(slots),
-        jnp.zeros(count),
-    )
+    state, memory = world.reset(levels[:slots]), first_memory(params, slots)
+    first = _Pool(state, memory, jnp.arange(slots), jnp.zeros(count))
     return jax.lax.while_loop(lambda pool: pool.playing.min() < count, advance, first).returns

@@ -11,7 +11,13 @@ from distill.world import cells
 
 Params = Any
 
-_TYPICAL_STEPS = 100
+WIN = 1.0
+"""What a win is worth in training, however long it took: the discount rewards speed.
+
+MiniGrid's own reward shrinks with time. Under it a late win falls short of the value expected,
+while a time limit bootstraps and does not, so PPO can learn to keep away from the goal.
+"""
+
 # Demonstrations never show a bump into a wall, so they cannot teach the student not to.
 _FUTILITY = 15.0
 
@@ -35,11 +41,9 @@ class Network(nn.Module):
         actor = nn.relu(nn.Dense(half, name="actor")(both))
         logits = nn.Dense(cells.NUM_ACTIONS, kernel_init=zeros, name="logits")(actor)
 
-        # The reward shrinks with time, so the value needs a clock. The policy does not.
-        clock = jnp.log1p(percepts.steps / _TYPICAL_STEPS)[..., None]
-        timing = self.param("clock", nn.initializers.normal(1.0), (half,))
-        critic = nn.relu(nn.Dense(half, name="critic")(both) + clock * timing)
-        value = nn.Dense(1, kernel_init=zeros, name="value")(critic)[..., 0]
+        # No state is worth more than a win, so winning never looks worse than waiting.
+        critic = nn.relu(nn.Dense(half, name="critic")(both))
+        value = WIN - nn.softplus(nn.Dense(1, kernel_init=zeros, name="value")(critic)[..., 0])
         return hidden, Prediction(logits - _FUTILITY * percepts.is_futile, value)
 
 

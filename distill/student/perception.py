@@ -21,7 +21,7 @@ _PLANES = (
     cells.SHUT_DOORS,
     cells.ITEMS,
 )
-_THRESHOLDS = np.array([0, 1, 3])
+_THRESHOLDS = np.array([0, 1, 3])  # Beside, near, and out of a sideways view.
 _NO_ACTION = cells.NUM_ACTIONS
 
 

@@ -9,7 +9,7 @@ import rlax
 
 from distill.settings import Settings
 from distill.student.acting import Choice
-from distill.student.network import Params, predict
+from distill.student.network import WIN, Params, predict
 from distill.student.rollout import Rollout
 
 # The step size is applied by hand: it depends on the budget, which a resumed run may raise.
@@ -46,7 +46,8 @@ def estimate_advantages(
     values = jnp.concatenate([rollout.choice.prediction.value, last_value[None]])
     discounts, lambdas = discount * ~rollout.terminated, gae_lambda * ~rollout.truncated
     estimate = jax.vmap(rlax.truncated_generalized_advantage_estimation, in_axes=1, out_axes=1)
-    return estimate(rollout.reward, discounts, lambdas, values) * rollout.is_real
+    rewards = jnp.where(rollout.terminated & (rollout.reward > 0), WIN, rollout.reward)
+    return estimate(rewards, discounts, lambdas, values) * rollout.is_real
 
 
 def make_batch(

@@ -8,6 +8,7 @@ import scipy.signal
 from jax import Array
 
 from distill.demos.trajectories import Trajectories
+from distill.student.network import WIN
 from distill.world.interface import Observation
 from distill.world.jitted import stack
 from distill.world.missions import encode_mission
@@ -44,8 +45,10 @@ def stream_unrolls(
 
 
 def discounted_returns(data: Trajectories, discount: float) -> np.ndarray:
-    """The return from each step to the end of its trajectory, float32 `[S]`."""
-    onwards = np.append(scipy.signal.lfilter([1], [1, -discount], data.rewards[::-1])[::-1], 0)
+    """The return from each step to the win that ends its trajectory, float32 `[S]`."""
+    rewards = data.rewards.copy()
+    rewards[np.cumsum(data.lengths) - 1] = WIN
+    onwards = np.append(scipy.signal.lfilter([1], [1, -discount], rewards[::-1])[::-1], 0)
     # That sum runs on into later trajectories, so their part is taken off again.
     ends = np.repeat(np.cumsum(data.lengths), data.lengths)
     overrun = discount ** (ends - np.arange(len(ends))) * onwards[ends]

@@ -24,6 +24,12 @@ class TuningState(NamedTuple):
     cloned_params: Params
 
 
+class _Carry(NamedTuple):
+    learner: Learner
+    actors: Actors
+    sums: dict[str, jax.Array]
+
+
 @jax.jit
 def start_tuning(params: Params) -> TuningState:
     learner = Learner(params, OPTIMISER.init(params))
@@ -52,46 +58,21 @@ def tune_round(
     """Updates on `levels` until `until` of the run's `total` are done, and their mean metrics."""
     start_key, update_key = jax.random.split(jax.random.fold_in(key, state.updates))
 
-    def update(
-        index: jax.Array, carry: tuple[Learner, Actors, dict]
-    ) -> tuple[Learner, Actors, dict]:
-        learner, actors, sums = carry
-        step_size = settings.learning_rate * (1 - 0.9 * index / total)
-        key = jax.random.fold_in(update_key, index)
-        learner, actors, metrics = _act_and_learn(
-            learner, actors, world, levels, step_size, key, settings
-        )
-        return learner, actors, optax.tree.add(sums, metrics)
+    def update(index: jax.Array, carry: _Carry) -> _Carry:
+        (learner, actors, sums), params = carry, carry.learner.params
+        act_key, learn_key = jax.random.split(jax.random.fold_in(update_key, index))
+        after, rollout, value = roll_out(params, world, levels, actors, settings.unroll, act_key)
+        batch = make_batch(rollout, value, actors.memory.hidden, settings)
+        step_size = settings.learning_rate * (1 - index / total)
+        learner, losses = ppo_update(learner, batch, step_size, learn_key, settings)
+        episodes = jnp.sum(rollout.terminated | rollout.truncated)
+        metrics = {**losses._asdict(), "reward": rollout.reward.sum(), "episodes": episodes}
+        return _Carry(learner, after, optax.tree.add(sums, metrics))
 
     actors = start_actors(state.learner.params, world, levels, settings.envs, start_key)
     zeros = dict.fromkeys([*Losses._fields, "reward", "episodes"], jnp.float32(0))
-    learner, _, sums = jax.lax.fori_loop(
-        state.updates, until, update, (state.learner, actors, zeros)
-    )
+    first = _Carry(state.learner, actors, zeros)
+    learner, _, sums = jax.lax.fori_loop(state.updates, until, update, first)
     means = {name: sums[name] / (until - state.updates) for name in Losses._fields}
     means["training_return"] = sums["reward"] / sums["episodes"].clip(1)
     return state._replace(learner=learner, updates=jnp.int32(until)), means
-
-
-def _act_and_learn(
-    learner: Learner,
-    actors: Actors,
-    world: World,
-    levels: jax.Array,
-    step_size: jax.Array,
-    key: jax.Array,
-    settings: Settings,
-) -> tuple[Learner, Actors, dict[str, jax.Array]]:
-    act_key, learn_key = jax.random.split(key)
-    hidden = actors.memory.hidden
-    actors, rollout, value = roll_out(
-        learner.params, world, levels, actors, settings.unroll, act_key
-    )
-    batch = make_batch(rollout, value, hidden, settings)
-    learner, losses = ppo_update(learner, batch, step_size, learn_key, settings)
-    episodes = jnp.sum(rollout.terminated | rollout.truncated)
-    return (
-        learner,
-        actors,
-        {**losses._asdict(), "reward": rollout.reward.sum(), "episodes": episodes},
-    )

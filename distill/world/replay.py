@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -16,8 +15,9 @@ from distill.world.rules import Outcome
 from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
 
-_MAX_BATCH = 512
-_LENGTH_STEP = 32  # Lengths are rounded up to this, so that few shapes are compiled.
+_BLOCK_EPISODES = 128
+_BLOCK_STEPS = 16
+_ROUNDING = 1e-4  # Well under the cost of one step on the longest task.
 
 
 class Episode(NamedTuple):
@@ -39,9 +39,10 @@ class Episode(NamedTuple):
     def ends_early(self) -> bool:
         return bool((self.terminated | self.truncated)[:-1].any())
 
-    def earns(self, expected: float, margin: float) -> bool:
+    def earns(self, expected: float, margin: float = 0.0) -> bool:
         """Whether it lasts to its last action and returns `expected`, give or take that share."""
-        return not self.ends_early and abs(self.rewards.sum() - expected) <= margin * expected
+        miss = abs(float(self.rewards.sum()) - expected)
+        return miss <= margin * expected + _ROUNDING and not self.ends_early
 
 
 def replay(task_id: str, seed: int, actions: ArrayLike) -> Episode:
@@ -51,34 +52,50 @@ def replay(task_id: str, seed: int, actions: ArrayLike) -> Episode:
         raise UserError("Actions must be a list of whole numbers from 0 to 6.")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise UserError(f"The seed must be a whole number from 0 up (got {seed!r}).")
-    return next(replay_all(Task(task_id), [Level(int(seed))], [taken]))
+    level = Level(int(seed))
+    return next(Replayer(Task(task_id), [level]).play([(level, taken)]))
 
 
-def replay_all(task: Task, levels: Sequence[Level], actions: Sequence[Any]) -> Iterator[Episode]:
-    """The episode of each level with its list of actions, worked out a batch at a time."""
-    if not levels:
-        return
-    numbers = {level: number for number, level in enumerate(dict.fromkeys(levels))}
-    world = make_world(task, list(numbers))
-    size = min(len(levels), _MAX_BATCH)
-    length = (max(map(len, actions)) // _LENGTH_STEP + 1) * _LENGTH_STEP
-    for first in range(0, len(levels), size):
-        batch = actions[first : first + size]
-        starts, padded = np.zeros(size, np.int32), np.full((size, length), IDLE, np.int32)
-        for row, taken in enumerate(batch):
-            starts[row], padded[row, : len(taken)] = numbers[levels[first + row]], taken
-        views, outcomes = jax.device_get(play_actions(world, starts, padded))
-        for row, steps in enumerate(map(len, batch)):
-            yield Episode(views[row, : steps + 1], *(part[row, :steps] for part in outcomes))
+class Replayer:
+    """Replays on any of `levels`, in blocks of one shape, so that it compiles only once."""
+
+    def __init__(self, task: Task, levels: Sequence[Level]) -> None:
+        self._numbers = {level: number for number, level in enumerate(dict.fromkeys(levels))}
+        self._world = make_world(task, list(self._numbers))
+        self._size = 1 if len(levels) == 1 else _BLOCK_EPISODES
+
+    def play(self, plans: Sequence[tuple[Level, Any]]) -> Iterator[Episode]:
+        """The episode of each level with its list of actions."""
+        for first in range(0, len(plans), self._size):
+            levels, actions = zip(*plans[first : first + self._size], strict=True)
+            views, outcomes = self._play_batch(levels, actions)
+            for row, steps in enumerate(map(len, actions)):
+                yield Episode(views[: steps + 1, row], *(part[:steps, row] for part in outcomes))
+
+    def _play_batch(self, levels: Sequence[Level], actions: Sequence[Any]) -> Any:
+        blocks = max(map(len, actions)) // _BLOCK_STEPS + 1
+        starts = np.zeros(self._size, np.int32)
+        padded = np.full((blocks * _BLOCK_STEPS, self._size), IDLE, np.int32)
+        for row, (level, taken) in enumerate(zip(levels, actions, strict=True)):
+            starts[row], padded[: len(taken), row] = self._numbers[level], taken
+        state, records = _reset(self._world, starts), []
+        for block in np.split(padded, blocks):
+            state, record = play_actions(self._world, state, block)
+            records.append(record)
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *records)
 
 
 @jax.jit
-def play_actions(world: World, levels: jax.Array, actions: jax.Array) -> tuple[jax.Array, Outcome]:
-    """For actions `[B, T]`: the view before each of them and its outcome, both `[B, T, ...]`."""
+def play_actions(world: World, state: Any, actions: jax.Array) -> tuple[Any, Any]:
+    """The last state and, for each of `actions` `[T, B]`, the view before it and its outcome."""
 
     def advance(state: Any, action: jax.Array) -> tuple[Any, tuple[jax.Array, Outcome]]:
         after, outcome = world.step(state, action)
         return after, (world.observe(state).view, outcome)
 
-    _, record = jax.lax.scan(advance, world.reset(levels), actions.T)
-    return jax.tree.map(lambda part: jnp.swapaxes(part, 0, 1), record)
+    return jax.lax.scan(advance, state, actions)
+
+
+@jax.jit
+def _reset(world: World, levels: jax.Array) -> Any:
+    return world.reset(levels)

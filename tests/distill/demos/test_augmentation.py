@@ -13,6 +13,7 @@ from distill.teacher.demonstration import Demonstration, Stop
 from distill.teacher.memory import Pose
 from distill.world import cells
 from distill.world.levels import Level
+from distill.world.replay import Replayer
 from nlrl.experiment.errors import UserError
 
 PAPER = {"mirror": False, "palettes": 0}
@@ -90,10 +91,10 @@ def test_replay_rules_out_a_symmetry_that_the_task_lacks(drawn_task):
         return float(self.agent_pos[0] > 2)
 
     task = drawn_task("##### #>.G# #.o.# #####", {"_reward": reward_in_the_east})
-    shown = [distill.play_episode(task, 0, distill.ScriptedTeacher())]
+    shown = distill.play_episode(task, 0, distill.ScriptedTeacher())
     candidates = candidate_levels(task, 0, True, 5, np.random.default_rng(0))
     plain = [level for level in candidates if not level.mirrored]
-    assert keep_valid(task, shown, [candidates]) == [plain]
+    assert keep_valid(Replayer(task, candidates), shown, candidates) == plain
     assert 1 < len(plain) < len(candidates)
 
 

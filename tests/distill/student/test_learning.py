@@ -1,5 +1,4 @@
 import dataclasses
-import functools
 
 import jax
 import numpy as np
@@ -30,10 +29,10 @@ def params():
     return init_params(KEY, SMALL.width, 7)
 
 
-@functools.partial(jax.jit, static_argnames="length")
-def experience(params, world, length):
+@jax.jit
+def experience(params, world):
     actors = start_actors(params, world, ALL, 8, KEY)
-    return roll_out(params, world, ALL, actors, length, KEY)[1:]
+    return roll_out(params, world, ALL, actors, 32, KEY)[1:]
 
 
 def trajectories(lengths, sources, rewards):
@@ -46,8 +45,8 @@ def trajectories(lengths, sources, rewards):
 
 
 def test_discounted_returns_stop_at_each_trajectory():
-    data = trajectories([3, 2], [0, 1], [0, 1, 4, 0, 2])
-    np.testing.assert_allclose(discounted_returns(data, 0.5), [1.5, 3, 4, 1, 2])
+    data = trajectories([3, 2], [0, 1], [0, 2, 0.3, 0, 0.8])
+    np.testing.assert_allclose(discounted_returns(data, 0.5), [1.25, 2.5, 1, 0.5, 1])
 
 
 def test_streams_hold_whole_trajectories_and_weigh_episodes_evenly():
@@ -67,7 +66,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not():
     at_step_one = np.arange(4)[:, None] == 1
     rollout = Rollout(
         choice=Choice(None, None, Prediction(None, values)),
-        reward=np.float32(at_step_one) * np.ones(3, np.float32),
+        reward=at_step_one * np.float32([0.7, 1, 0.1]),
         terminated=at_step_one & [True, False, True],
         truncated=at_step_one & [False, True, True],
         is_real=np.arange(4)[:, None] != [2, 2, 2],
@@ -78,20 +77,21 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not():
 
 
 def test_a_rollout_sees_the_last_observation_and_then_starts_again(params, drawn_task):
-    world = make_world(drawn_task("#### #>.# ####", max_steps=3), LEVELS)
-    rollout, _ = experience(params, world, 8)
-    assert rollout.choice.percept.steps[:, 0].tolist() == [0, 1, 2, 3] * 2
-    assert rollout.truncated[:, 0].tolist() == [False, False, True, False] * 2
-    assert rollout.is_real[:, 0].tolist() == [True, True, True, False] * 2
+    world = make_world(drawn_task("##### #>..# #...# #...# #####", max_steps=3), LEVELS)
+    rollout, _ = experience(params, world)
+    assert rollout.choice.percept.steps[:, 0].tolist() == [0, 1, 2, 3] * 8
+    assert rollout.truncated[:, 0].tolist() == [False, False, True, False] * 8
+    assert rollout.is_real[:, 0].tolist() == [True, True, True, False] * 8
 
 
 @pytest.mark.parametrize(("max_kl", "least", "most"), [(0.01, 1e-4, 0.015), (100, 0.1, 100)])
 def test_an_update_stops_at_the_kl_limit(params, max_kl, least, most):
     settings = dataclasses.replace(SMALL, max_kl=max_kl, epochs=30, minibatches=1, clip=10)
-    rollout, value = experience(params, make_world(distill.Task("Empty-Random-5x5"), LEVELS), 32)
+    rollout, value = experience(params, make_world(distill.Task("Empty-Random-5x5"), LEVELS))
     hidden = jax.numpy.zeros((8, SMALL.width // 2), np.float32)
     batch = ppo.make_batch(rollout, value, hidden, settings)
-    learner, _ = ppo.ppo_update(start_tuning(params).learner, batch, 5e-3, KEY, settings)
+    update = jax.jit(ppo.ppo_update, static_argnames="settings")
+    learner, _ = update(start_tuning(params).learner, batch, 5e-3, KEY, settings)
     _, new = predict(learner.params, hidden, rollout.choice.percept)
     before, after = (np.float64(jax.nn.softmax(p.logits)) for p in (rollout.choice.prediction, new))
     assert least < np.sum(before * np.log(before / after), axis=-1).mean() < most

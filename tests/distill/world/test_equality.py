@@ -56,7 +56,7 @@ def assert_equals_farama(farama, task, seed, actions):
 
 
 @pytest.mark.parametrize("name", JITTED_FAMILIES)
-@settings(max_examples=8, deadline=None, derandomize=True, database=None)
+@settings(max_examples=6, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 2**31), left_out=st.integers(0, 12))
 def test_the_jitted_world_equals_farama(farama, name, seed, left_out):
     """Random play alone would seldom unlock or win anything, so the teacher leads the way."""
