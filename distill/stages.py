@@ -111,7 +111,8 @@ def train(run: Run) -> None:
         if is_new:
             state = _validate_and_save(run, state, log, {})
         _save_policies(run, state)
-        _fine_tune(run, state, log)
+        if state.updates < settings.total_updates:
+            _fine_tune(run, state, log)
 
 
 def evaluate(run: Run, world: World | None = None) -> dict[str, Any]:

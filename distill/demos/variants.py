@@ -5,6 +5,7 @@ be listed where they are few, and sampled evenly where they are too many to list
 """
 
 import graphlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -66,22 +67,26 @@ class _Routes:
     def draw(self, length: int, most: int, rng: np.random.Generator) -> list[bytes]:
         """The routes of `length` actions in random order: all of them, or a sample of `most`."""
         total = self._counts[0, length]
+        if not total:
+            return []
         ranks = rng.permutation(int(min(total, most))).astype(float)
         nodes, left, taken = np.zeros(len(ranks), int), np.full(len(ranks), length), []
+        # `[edge, node]` places in the flat counts. NumPy is quickest with the long axis last.
+        places = (self._to * self._counts.shape[1] - self._costs).T.copy()
         while np.any(nodes != self._finish):
-            ways = self._counts[self._to[nodes], left[:, None] - self._costs[nodes]]
-            bounds = np.cumsum(ways, axis=1)
+            ways = self._counts.take(places.take(nodes, axis=1) + left)
+            bounds = np.array(list(itertools.accumulate(ways)))
             if total > most:  # Drawn afresh at each node, as counts outgrow a float's digits.
-                ranks = rng.random(len(ranks)) * bounds[:, -1]
-            edges = np.argmax(ranks[:, None] < bounds, axis=1)
-            ranks -= (bounds - ways)[np.arange(len(ranks)), edges]
-            taken.append(self._actions[nodes, edges])
-            nodes, left = self._to[nodes, edges], left - self._costs[nodes, edges]
-        spelt = np.hstack(taken) if taken else np.zeros((0, 0), np.uint8)
+                ranks = rng.random(len(ranks)) * bounds[-1]
+            is_passed = bounds <= ranks
+            ranks -= np.sum(ways * is_passed, axis=0)
+            taken.append(nodes * len(ways) + is_passed.sum(axis=0))
+            nodes, left = self._to.take(taken[-1]), left - self._costs.take(taken[-1])
+        spelt = self._actions.reshape(-1, _MAX_EDGE).take(np.array(taken, int).T, axis=0)
         return [row.tobytes() for row in spelt[spelt != _BLANK].reshape(len(ranks), length)]
 
     def _count_routes(self, max_length: int) -> np.ndarray:
-        """`[node, n]`: the ways to finish in `n` actions. A negative `n` wraps onto zeros."""
+        """`[node, n]`: the ways to finish in `n` actions. A negative `n` lands on zero padding."""
         counts = np.zeros((len(self._to) + 1, max_length + 1 + _MAX_EDGE))
         counts[self._finish, 0] = 1
         spare, lengths = len(self._to), np.arange(max_length + 1)
