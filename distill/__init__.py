@@ -3,32 +3,21 @@
 Each name loads its module on first use, so importing the package loads neither JAX nor MiniGrid.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from nlrl.experiment.exports import import_on_use
 
 if TYPE_CHECKING:
-    from distill.demos.augmentation import augment
-    from distill.demos.file import load_demonstrations, save_demonstrations
-    from distill.pipeline import run
-    from distill.settings import Settings
-    from distill.student.policy import load_policy
-    from distill.teacher.agent import play_episode
-    from distill.teacher.scripted import ScriptedTeacher
-    from distill.world.replay import replay
-    from distill.world.tasks import Task
-
-__all__ = [
-    "ScriptedTeacher",
-    "Settings",
-    "Task",
-    "augment",
-    "load_demonstrations",
-    "load_policy",
-    "play_episode",
-    "replay",
-    "run",
-    "save_demonstrations",
-]
+    from distill.demos.augmentation import augment as augment
+    from distill.demos.file import load_demonstrations as load_demonstrations
+    from distill.demos.file import save_demonstrations as save_demonstrations
+    from distill.pipeline import run as run
+    from distill.settings import Settings as Settings
+    from distill.student.policy import load_policy as load_policy
+    from distill.teacher.agent import play_episode as play_episode
+    from distill.teacher.scripted import ScriptedTeacher as ScriptedTeacher
+    from distill.world.replay import replay as replay
+    from distill.world.tasks import Task as Task
 
 _HOMES = {
     "ScriptedTeacher": "teacher.scripted",
@@ -42,9 +31,5 @@ _HOMES = {
     "run": "pipeline",
     "save_demonstrations": "demos.file",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = list(_HOMES)
+__getattr__ = import_on_use(__name__, _HOMES)

@@ -1,7 +1,8 @@
 """IMPALA with 3D convolutions and a non-local block, on Atari."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from nlrl.experiment.exports import import_on_use
 
 if TYPE_CHECKING:
     from nlrl.analysis.evaluation import evaluate as evaluate
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from nlrl.networks.actor_critic import make_network as make_network
     from nlrl.networks.non_local import NonLocalBlock as NonLocalBlock
 
-# Each is imported on first use, so that `nlrl --help` need not wait for JAX.
 _HOMES = {
     "NETWORKS": "networks.actor_critic",
     "NonLocalBlock": "networks.non_local",
@@ -37,13 +37,4 @@ _HOMES = {
     "vtrace_loss": "impala.loss",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = import_on_use(__name__, _HOMES)
