@@ -1,0 +1,106 @@
+"""What every benchmark shares: its options, how it times, and the form of its figures.
+
+A benchmark is a module with a subclass of `Options` and a function from those options to
+`Measurement`s. `benchmarks.output.main` makes a command of the two.
+"""
+
+import contextlib
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import jax
+import pydantic
+
+from nlrl.experiment.settings import STRICT, Count
+
+T = TypeVar("T")
+
+
+@pydantic.dataclasses.dataclass(frozen=True, kw_only=True, config=STRICT)
+class Options:
+    quick: bool = False
+    """Do less and smaller work, for a first look."""
+    repeats: Count = 3
+    """Timings of each figure, after the warm-up."""
+    trace: bool = False
+    """Write profiler traces, for Perfetto or TensorBoard, to OUT/traces."""
+    out: Path = Path("runs/benchmarks")
+    """The folder for the JSON, the table and the plot."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One figure. A unit that ends in `/s` is a rate; in any other, less is better."""
+
+    work: str
+    """What is done. Measurements of the same work are shown together."""
+    name: str
+    """Who does it."""
+    unit: str
+    samples: Sequence[float] = ()
+    against: str | None = None
+    """For a peer or a baseline: the `name` of our measurement of the same work."""
+    limit: float | None = None
+    """The best that this machine could do, in the same unit."""
+    compile_seconds: float | None = None
+    host_gb: float | None = None
+    device_gb: float | None = None
+    skipped: str | None = None
+    """Why there are no samples."""
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    def times_better_than(self, other: float) -> float:
+        return self.median / other if self.unit.endswith("/s") else other / self.median
+
+
+def seconds(work: Callable[[], object], at_least: float = 0) -> float:
+    """The mean time of `work` and of the arrays it returns, over calls that fill `at_least`."""
+    start, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - start < at_least:
+        jax.block_until_ready(work())
+        calls += 1
+    return (time.perf_counter() - start) / calls
+
+
+def time_in_turns(
+    works: Mapping[str, Callable[[], object]], repeats: int, at_least: float = 0
+) -> dict[str, list[float]]:
+    """Seconds for each work, `repeats` times. They take turns, so a busy spell slows them all."""
+    rounds = [[seconds(work, at_least) for work in works.values()] for _ in range(repeats)]
+    return {name: [times[place] for times in rounds] for place, name in enumerate(works)}
+
+
+def tracing(options: Options, name: str) -> contextlib.AbstractContextManager:
+    """Profiles its block if `--trace` is on. Tracing costs time, so take no samples inside it."""
+    if not options.trace:
+        return contextlib.nullcontext()
+    return jax.profiler.trace(options.out / "traces" / name, create_perfetto_trace=True)
+
+
+def in_new_process(function: Callable[..., T], *arguments: object) -> T:
+    """So that peak memory and compile time are this call's own.
+
+    JAX reserves most of a GPU for the first process that uses it, so the caller must not use one.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def peak_host_gb(who: int = resource.RUSAGE_SELF) -> float:
+    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def peak_device_gb() -> float | None:
+    memory = jax.local_devices()[0].memory_stats()
+    return memory["peak_bytes_in_use"] / 1e9 if memory else None

@@ -1,0 +1,52 @@
+"""Figures in one style, drawn without pyplot so that no window or global state is involved."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from numpy.typing import ArrayLike
+
+from nlrl.experiment.files import replacing
+from nlrl.experiment.statistics import mean_with_interval
+
+
+def make_panels(
+    count: int, columns: int, inches: tuple[float, float] = (4.2, 3.2)
+) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` panels, each `inches` wide and high, whose x axes show counts as 2.5M."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(inches[0] * columns, inches[1] * rows + 0.5), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return figure, panels
+
+
+def draw_band(axes: Axes, x: ArrayLike, curves: ArrayLike, label: str, colour: str) -> None:
+    """The mean of `curves` `[seeds, len(x)]`, in the band of its 95% bootstrap interval."""
+    mean, low, high = np.transpose([mean_with_interval(at_x) for at_x in np.transpose(curves)])
+    axes.plot(x, mean, label=as_text(label), color=colour)
+    axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+
+
+def add_legend(figure: Figure, columns: int) -> None:
+    """One legend under all the panels, with each label once."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    handles = {label: handle for pair in pairs for handle, label in pair}
+    figure.legend(
+        handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False
+    )
+
+
+def as_text(label: str) -> str:
+    """Keeps Matplotlib from reading a user's words as a formula."""
+    return label.replace("$", r"\$")
+
+
+def save_figure(path: Path, figure: Figure) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format="png", dpi=130)
