@@ -2,6 +2,7 @@
 
 import dataclasses
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -10,11 +11,19 @@ from nlrl.experiment.settings import STRICT, AnyCase, Count, Probability, Seed, 
 
 CountOrZero = Annotated[int, Field(ge=0), Shorthand]
 
+MAX_EPISODES = 10_000
+
 _FIRST_SETTING = {"collect": "task", "augment": "trajectories", "train": "width"}
 STAGES = tuple(_FIRST_SETTING)
+DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"}
+FREE_SETTINGS = ("base_url", "token_budget", "concurrency", "retries")
+"""These bear on how replies are fetched and not on what they say, so a resume may change them."""
+
+# An address that is refused may hold a key.
+_CONFIG: pydantic.ConfigDict = {**STRICT, "hide_input_in_errors": True}
 
 
-@pydantic.dataclasses.dataclass(frozen=True, config=STRICT, kw_only=True)
+@pydantic.dataclasses.dataclass(frozen=True, config=_CONFIG, kw_only=True)
 class Settings:
     """Everything that decides a run's result, in the order of the stages that first read it."""
 
@@ -24,12 +33,41 @@ class Settings:
     """Decides the teacher's layouts and all that is random in training."""
     layouts: Annotated[Count, Field(ge=16, le=10**5)] = 4096
     """Layouts to make: about 5/8 for training, 1/8 for validation and 1/4 for the test."""
-    teacher: Annotated[Literal["scripted"], AnyCase] = "scripted"
-    """Who answers the agent's two questions."""
-    episodes: Annotated[Count, Field(le=10**4)] = 10
+    episodes: Annotated[Count, Field(le=MAX_EPISODES)] = 10
     """Episodes that the teacher plays."""
     demos: str | None = None
-    """A demonstration file to use in place of the teacher."""
+    """A demonstration file to use in place of the teacher's play."""
+
+    teacher: Annotated[Literal["scripted", "anthropic", "openai"], AnyCase] = "scripted"
+    """Who plays: scripted, anthropic or openai. With --demos, who infers missing waypoints."""
+    model: str | None = None
+    """The language model, if not the provider's default."""
+    base_url: str | None = None
+    """The address of a server with the provider's API, such as llama.cpp, vLLM or Ollama."""
+    token_budget: Count = 2_000_000
+    """Stop calling the model after this many tokens, in and out. A larger number continues."""
+    concurrency: Annotated[Count, Field(le=256)] = 4
+    """Episodes that a model plays at once."""
+    retries: Annotated[CountOrZero, Field(le=100)] = 4
+    """How often the SDK repeats a request after a rate limit or a network fault."""
+    max_reply_tokens: Annotated[Count, Field(le=20_000)] = 8192
+    """The longest reply, thinking included."""
+    tries: Annotated[Count, Field(le=100)] = 3
+    """Faulty replies to one question that fail the episode."""
+    max_calls: Count = 200
+    """Calls after which an episode fails."""
+    border_points: bool = True
+    """List the open cells that touch unseen ones."""
+    compress: bool = True
+    """Write a rectangle of like cells as its two corners."""
+    citations: bool = True
+    """Have the model quote the map for each candidate waypoint, and check the quotes."""
+    overlay: bool = True
+    """Describe every cell seen so far, and not just those now in view."""
+    relative_positions: bool = True
+    """Give positions from the start, and not from where the agent now stands."""
+    interrupt: bool = True
+    """Stop a walk and ask again when a new kind of cell comes into view."""
 
     trajectories: Annotated[Count, Field(le=10**6)] = 20_000
     """The most trajectories to make, over all episodes."""
@@ -89,6 +127,30 @@ class Settings:
             )
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _a_model_has_a_provider(self) -> "Settings":
+        if self.teacher == "scripted" and (self.model or self.base_url):
+            raise ValueError("--model and --base-url need --teacher openai or --teacher anthropic.")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _the_address_holds_no_key(self) -> "Settings":
+        if self.base_url is None:
+            return self
+        if set("@?#") & set(self.base_url):
+            raise ValueError(
+                "--base-url is saved with the run, so it may hold no user, password or query. "
+                f"Put the key in {self.teacher.upper()}_API_KEY."
+            )
+        address = urlsplit(self.base_url)
+        if address.scheme not in ("http", "https") or not address.hostname:
+            raise ValueError("--base-url must be a whole address, like http://127.0.0.1:8080/v1.")
+        return self
+
+    @property
+    def model_name(self) -> str:
+        return self.model or DEFAULT_MODELS[self.teacher]
+
     @property
     def update_steps(self) -> int:
         """The environment steps of one PPO update."""
@@ -101,5 +163,9 @@ class Settings:
 
 def settings_from_stage(stage: str) -> list[str]:
     """The names of the settings that no stage before `stage` reads."""
+    return settings_from(_FIRST_SETTING[stage])
+
+
+def settings_from(first: str) -> list[str]:
     names = [field.name for field in dataclasses.fields(Settings)]
-    return names[names.index(_FIRST_SETTING[stage]) :]
+    return names[names.index(first) :]

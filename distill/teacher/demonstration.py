@@ -1,20 +1,47 @@
 """The record of one episode. Its fields are those of a line in a demonstration file."""
 
-from typing import Annotated, Self
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Self
 
 import pydantic
 from pydantic import Field, NonNegativeInt
 
-from distill.world import cells
+from distill.teacher.names import ACTION_NAMES, one_line
+from nlrl.experiment.errors import UserError
 
 MAX_ACTIONS = 100_000
 
+_ACTION_SPELLINGS = {
+    spelling: action for action, name in enumerate(ACTION_NAMES) for spelling in (name, str(action))
+}
 
-class _Record(pydantic.BaseModel, frozen=True, allow_inf_nan=False, validate_by_name=True):
-    pass
+
+def _read_action(written: object) -> int:
+    action = _ACTION_SPELLINGS.get(str(written).strip().lower().replace("_", ""))
+    if action is None:
+        raise ValueError(f"{written!r:.30} is not 0 to 6 or one of {', '.join(ACTION_NAMES)}")
+    return action
 
 
-class Stop(_Record, frozen=True):
+Actions = Annotated[
+    tuple[Annotated[int, pydantic.BeforeValidator(_read_action)], ...],
+    Field(max_length=MAX_ACTIONS, fail_fast=True),
+]
+Label = Annotated[str, pydantic.AfterValidator(one_line)]
+
+
+class Record(
+    pydantic.BaseModel, frozen=True, allow_inf_nan=False, validate_by_name=True, extra="forbid"
+):
+    """Something that people may write by hand, so its keys match in any letter case."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _lower_keys(cls, given: Any) -> Any:
+        return {str(k).lower(): v for k, v in given.items()} if isinstance(given, dict) else given
+
+
+class Stop(Record, frozen=True):
     """A waypoint, and when the walk towards it ended."""
 
     step: NonNegativeInt
@@ -23,24 +50,43 @@ class Stop(_Record, frozen=True):
     face: bool = False
 
 
-class Subgoal(_Record, frozen=True):
+class Subgoal(Record, frozen=True):
     step: NonNegativeInt
     """The number of actions taken when it was set."""
     text: str
 
 
-class Demonstration(_Record, frozen=True):
+class Usage(Record, frozen=True):
+    """What a language model was paid for."""
+
+    calls: NonNegativeInt = 0
+    input_tokens: NonNegativeInt = 0
+    cached_tokens: NonNegativeInt = 0
+    """Those of the input tokens that the provider read from its cache."""
+    output_tokens: NonNegativeInt = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @classmethod
+    def total(cls, parts: Sequence[Self]) -> Self:
+        return cls(**{name: sum(getattr(p, name) for p in parts) for name in cls.model_fields})
+
+
+class Demonstration(Record, frozen=True):
     task: str
     seed: NonNegativeInt
-    player: str
+    player: Label
     episode_return: float = Field(validation_alias="return", serialization_alias="return")
-    actions: tuple[Annotated[int, Field(ge=0, lt=cells.NUM_ACTIONS)], ...] = Field(
-        max_length=MAX_ACTIONS
-    )
+    actions: Actions
     waypoints: tuple[Stop, ...] = ()
     subgoals: tuple[Subgoal, ...] = ()
-    failure: str | None = None
+    failure: Label | None = None
     """Why the player gave up, if it did."""
+    inferred_by: Label | None = None
+    """Who chose the waypoints, if the player did not."""
+    usage: Usage | None = None
 
     @property
     def solved(self) -> bool:
@@ -52,3 +98,13 @@ class Demonstration(_Record, frozen=True):
         if max(steps, default=0) > len(self.actions):
             raise ValueError("a waypoint or sub-goal comes after the last action")
         return self
+
+
+def checked_demonstrations(given: Iterable[Demonstration]) -> list[Demonstration]:
+    """`given` as a list, if it holds one or more episodes, all of one task."""
+    listed = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(shown, Demonstration) for shown in listed):
+        raise TypeError(f"Expected a list of Demonstration, not {given!r:.60}.")
+    if len(tasks := sorted({shown.task for shown in listed})) != 1:
+        raise UserError(f"Expected one or more episodes of one task, not of {tasks}.")
+    return listed

@@ -27,7 +27,7 @@ def look_further(known: Map, costs: Mapping[Pose, int], border: Iterable[Point])
     if best is None:
         return None
     if best.point == known.pose.point:
-        return Waypoint(best.front, face=True)
+        return Waypoint(best.front, face=True, only_look=True)
     return Waypoint(_stride_on(known, best, wanted).point)
 
 

@@ -57,7 +57,8 @@ class Map:
         self.first_seen: dict[Point, int] = {self.pose.point: 0}
         self.last_opening = 0
         """The step at which the agent last opened a door."""
-        self._view_size = len(view)
+        self.view_size = len(view)
+        self.in_view: frozenset[Point] = frozenset()
         self._overlay(view)
 
     def update(self, action: int, view: np.ndarray) -> None:
@@ -68,6 +69,9 @@ class Map:
         if action != cells.FORWARD or self.kind(self.pose.front) in cells.ENTERABLE:
             self.pose = self.pose.after(action)
         self._overlay(view)
+
+    def code(self, point: Point) -> int:
+        return self.cells.get(point, cells.UNSEEN)
 
     def kind(self, point: Point) -> int:
         return cells.kind_of(self.cells.get(point, cells.UNSEEN))
@@ -85,7 +89,7 @@ class Map:
 
     def unseen_from(self, pose: Pose) -> Iterator[Point]:
         """The unseen cells that `pose` would show, if none of them blocks the view."""
-        size, lit = self._view_size, 1 << self._view_size // 2
+        size, lit = self.view_size, 1 << self.view_size // 2
         for ahead in range(size):
             row = [pose.point_at(ahead, column - size // 2) for column in range(size)]
             clear = sum((self.kind(p) not in cells.OPAQUE) << bit for bit, p in enumerate(row))
@@ -96,6 +100,7 @@ class Map:
 
     def _overlay(self, view: np.ndarray) -> None:
         columns = (part.ravel().tolist() for part in (*view_offsets(len(view)), view))
+        in_view = [self.pose.point]
         for ahead, right, code in zip(*columns, strict=True):
             if (ahead, right) == (0, 0):
                 self.carrying = code
@@ -103,3 +108,5 @@ class Map:
                 point = self.pose.point_at(ahead, right)
                 self.cells[point] = code
                 self.first_seen.setdefault(point, self.steps)
+                in_view.append(point)
+        self.in_view = frozenset(in_view)

@@ -9,7 +9,12 @@ from distill.world import cells
 
 
 def find_path(
-    open_points: Collection[Point], start: Pose, target: Point, *, face: bool
+    open_points: Collection[Point],
+    start: Pose,
+    target: Point,
+    *,
+    face: bool,
+    heading: int | None = None,
 ) -> list[int] | None:
     """A*: the fewest actions that end on `target`, or in front of it. None if there is no way."""
 
@@ -21,7 +26,7 @@ def find_path(
     settled = set()
     while queue:
         _, ranks, pose = heapq.heappop(queue)
-        if (pose.front if face else pose.point) == target:
+        if (pose.front if face else pose.point) == target and heading in (None, pose.heading):
             return [_MOVES[rank] for rank in ranks]
         if pose not in settled:
             settled.add(pose)

@@ -13,7 +13,7 @@ class Situation(NamedTuple):
     subgoal: str
     """Empty until the first decision."""
     feedback: str
-    """Why the last answer could not be carried out, if it could not."""
+    """Why the last waypoint was not reached, if it was not."""
 
 
 class Decision(NamedTuple):
@@ -27,6 +27,8 @@ class Waypoint(NamedTuple):
     point: Point
     face: bool = False
     """Stop in front of the point and ask for a decision, as happens at any solid object."""
+    only_look: bool = False
+    """Having faced the point, ask for the next waypoint and not for a decision."""
 
 
 class GaveUp(Exception):

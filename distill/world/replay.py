@@ -12,7 +12,7 @@ from distill.world.choice import make_world
 from distill.world.interface import IDLE, World
 from distill.world.levels import Level
 from distill.world.rules import Outcome
-from distill.world.tasks import Task
+from distill.world.tasks import Task, checked_seed
 from nlrl.experiment.errors import UserError
 
 _BLOCK_EPISODES = 128
@@ -47,12 +47,11 @@ class Episode(NamedTuple):
 
 def replay(task_id: str, seed: int, actions: ArrayLike) -> Episode:
     """What Farama's environment gives for `actions` after `reset(seed=seed)`."""
-    taken = np.asarray(actions)
-    if taken.ndim != 1 or not np.isin(taken, range(cells.NUM_ACTIONS)).all():
-        raise UserError("Actions must be a list of whole numbers from 0 to 6.")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise UserError(f"The seed must be a whole number from 0 up (got {seed!r}).")
-    level = Level(int(seed))
+    taken, level = np.asarray(actions), Level(checked_seed(seed))
+    if taken.ndim != 1 or taken.dtype == bool or not np.isin(taken, range(cells.NUM_ACTIONS)).all():
+        raise UserError(
+            f"Actions must be a list of whole numbers from 0 to 6 (got {actions!r:.60})."
+        )
     return next(Replayer(Task(task_id), [level]).play([(level, taken)]))
 
 

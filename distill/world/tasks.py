@@ -3,10 +3,12 @@
 import hashlib
 import importlib
 import re
+import sys
 import warnings
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 from minigrid.minigrid_env import MiniGridEnv
 
 from distill.world.layouts import Layout, encode_grid, read_layout
@@ -30,6 +32,9 @@ class Task:
     """A registered MiniGrid or BabyAI task. `module:Name-v0` imports the module that has it."""
 
     def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"Expected the name of a task, not {name!r:.60}.")
+        _import_module_of(name)
         self.id = find_task_id(name)
         self._snapshots: dict[Level, Snapshot] = {}
         try:
@@ -70,13 +75,16 @@ def registered_tasks() -> list[str]:
 
 
 def find_task_id(name: str) -> str:
-    """The id that `name` spells. It may leave out `MiniGrid-`, and the version for the newest."""
+    """The id that `name` spells. It may leave out `MiniGrid-`, and the version for the newest.
+
+    This imports nothing, so a name from a file must pass through here before it reaches `Task`.
+    """
     module, colon, spelling = name.strip().rpartition(":")
-    if module:
-        try:
-            importlib.import_module(module)
-        except (ImportError, TypeError) as error:
-            raise UserError(f"Cannot import {module!r} ({error}). Is it on PYTHONPATH?") from None
+    if module and module not in sys.modules:
+        raise UserError(
+            f"The task {name!r:.80} needs the module {module!r:.80}, and a file may not run code. "
+            "If you trust that module, name the task with --task, or import the module first."
+        )
     ids = sorted(registered_tasks())
     short_names = {
         short.casefold(): full
@@ -86,3 +94,17 @@ def find_task_id(name: str) -> str:
     }
     found = short_names.get(spelling.casefold()) or match_name(spelling, ids, "task")
     return module + colon + found
+
+
+def checked_seed(seed: object) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise UserError(f"The seed must be a whole number from 0 up (got {seed!r:.60}).")
+    return int(seed)
+
+
+def _import_module_of(name: str) -> None:
+    if module := name.strip().rpartition(":")[0]:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError) as error:
+            raise UserError(f"Cannot import {module!r} ({error}). Is it on PYTHONPATH?") from None
