@@ -11,19 +11,27 @@ if TYPE_CHECKING:
     from distill.demos.augmentation import augment as augment
     from distill.demos.file import load_demonstrations as load_demonstrations
     from distill.demos.file import save_demonstrations as save_demonstrations
+    from distill.demos.inference import infer_waypoints as infer_waypoints
     from distill.pipeline import run as run
     from distill.settings import Settings as Settings
     from distill.student.policy import load_policy as load_policy
     from distill.teacher.agent import play_episode as play_episode
+    from distill.teacher.llm.providers import connect as connect
+    from distill.teacher.llm.store import ReplyStore as ReplyStore
+    from distill.teacher.llm.teacher import ModelTeacher as ModelTeacher
     from distill.teacher.scripted import ScriptedTeacher as ScriptedTeacher
     from distill.world.replay import replay as replay
     from distill.world.tasks import Task as Task
 
 _HOMES = {
+    "ModelTeacher": "teacher.llm.teacher",
+    "ReplyStore": "teacher.llm.store",
     "ScriptedTeacher": "teacher.scripted",
     "Settings": "settings",
     "Task": "world.tasks",
     "augment": "demos.augmentation",
+    "connect": "teacher.llm.providers",
+    "infer_waypoints": "demos.inference",
     "load_demonstrations": "demos.file",
     "load_policy": "student.policy",
     "play_episode": "teacher.agent",

@@ -1,9 +1,13 @@
 """The `distill` command. Each handler imports what it needs, so that `--help` is quick."""
 
 import argparse
+import shlex
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from distill.demos.settings import DEMOS_FILE, ImportSettings, PlaySettings
 from distill.settings import Settings
 from nlrl.experiment.command_line import (
     Parser,
@@ -22,6 +26,12 @@ _HELP = {
 }
 
 
+_SOURCES = {
+    "play": "Play in a keyboard window, and save each episode as a demonstration.",
+    "import": "Make demonstrations of a Minari dataset, or of a file of seeds and actions.",
+}
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="distill", description="Distil a few MiniGrid episodes into a policy.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -33,14 +43,31 @@ def main(argv: Sequence[str] | None = None) -> int:
         if name == "eval":
             farama = "Play in Farama's own environment, even where a jitted one exists."
             command.add_argument("--farama", action="store_true", help=farama)
+            command.add_argument("--task", help="MODULE:ID, if the run's task is your own.")
         else:
             add_settings_flags(command, Settings)
         command.set_defaults(handler={"run": _run, "eval": _evaluate}.get(name, _one_stage))
+    _add_sources(commands)
     return run_command(parser, argv)
 
 
+def _add_sources(commands: Any) -> None:
+    play, importer = (
+        commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for name, text in _SOURCES.items()
+    )
+    importer.add_argument(
+        "source", type=Path, help="A dataset's folder or local id, or a line for each episode."
+    )
+    for command, kind, handler in (play, PlaySettings, _play), (importer, ImportSettings, _import):
+        where = "The file to add to, or a folder for demos.jsonl."
+        command.add_argument("--out", type=Path, required=True, metavar="FILE", help=where)
+        add_settings_flags(command, kind, config=False)
+        command.set_defaults(handler=handler)
+
+
 def _run(arguments: argparse.Namespace) -> None:
-    settings, out = settings_from_flags(Settings, arguments), _folder(arguments)
+    settings, out = _trusted_settings(arguments), _folder(arguments)
     from distill import pipeline, report
 
     report.print_summary(pipeline.run(settings, out))
@@ -52,20 +79,62 @@ def _one_stage(arguments: argparse.Namespace) -> None:
     out, stage = _folder(arguments), arguments.command
     if arguments.config is None and (out / "config.yaml").exists():
         arguments.config = out / "config.yaml"
-    settings = settings_from_flags(Settings, arguments)
+    settings = _trusted_settings(arguments)
     if stage != "collect" and settings.demos is None and not (out / "config.yaml").exists():
         raise UserError(f"{out} holds no run. Start with `distill collect`, or give --demos FILE.")
     from distill import pipeline
 
-    with pipeline.running(settings, out, [stage]):
+    names = ["collect", stage] if settings.demos and stage != "collect" else [stage]
+    with pipeline.running(settings, out, names):
         following = list(_HELP)[list(_HELP).index(stage) + 1]
-        print(f"Done. Next: distill {following} {out}")
+        print(f"Done. Next: distill {following} {shlex.quote(str(out))}")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from distill import pipeline, report
+    from distill import Task, pipeline, report
 
+    if arguments.task:
+        Task(arguments.task)  # Imports its module, which the run's own files may not do.
     report.print_summary(pipeline.evaluate_run(_folder(arguments), in_farama=arguments.farama))
+
+
+def _play(arguments: argparse.Namespace) -> None:
+    settings, out = settings_from_flags(PlaySettings, arguments), _demos_file(arguments)
+    from distill.demos.window import play
+
+    _tell_of(play(settings, out), out)
+
+
+def _import(arguments: argparse.Namespace) -> None:
+    settings, out = settings_from_flags(ImportSettings, arguments), _demos_file(arguments)
+    from distill.demos.importing import import_episodes
+
+    _tell_of(import_episodes(arguments.source, out, settings), out)
+
+
+def _tell_of(episodes: Sequence[Any], out: Path) -> None:
+    if not episodes:
+        print("No episode was finished, so nothing was saved.")
+        return
+    mean = statistics.fmean(shown.episode_return for shown in episodes)
+    solved = sum(shown.solved for shown in episodes)
+    print(f"{out} holds {len(episodes)} episodes: {solved} solved, mean return {mean:.3f}.")
+    task = f" --task {shlex.quote(episodes[0].task)}" if ":" in episodes[0].task else ""
+    print(f"Next: distill run{task} --demos {shlex.quote(str(out))} --out DIR")
+
+
+def _trusted_settings(arguments: argparse.Namespace) -> Settings:
+    settings = settings_from_flags(Settings, arguments)
+    from distill.trust import check_trust
+
+    may_collect = arguments.command in ("run", "collect") or bool(settings.demos)
+    check_trust(settings, typed=vars(arguments), may_call_a_model=may_collect)
+    return settings
+
+
+def _demos_file(arguments: argparse.Namespace) -> Path:
+    out = arguments.out
+    return out if out.is_file() or (out.suffix and not out.is_dir()) else out / DEMOS_FILE
 
 
 def _folder(arguments: argparse.Namespace) -> Path:

@@ -3,19 +3,26 @@
 import dataclasses
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from distill import report, stages
-from distill.demos.file import load_demonstrations, read_demonstrations, save_demonstrations
-from distill.settings import STAGES, Settings, settings_from_stage
-from distill.stages import DEMOS_FILE, TRAJECTORIES_FILE, Run
+from distill.demos.file import (
+    demos_file,
+    load_demonstrations,
+    read_demonstrations,
+    save_demonstrations,
+)
+from distill.demos.settings import DEMOS_FILE
+from distill.settings import FREE_SETTINGS, LIMITS, STAGES, Settings, settings_from_stage
+from distill.stages import TRAJECTORIES_FILE, Run
 from distill.student.policy import POLICY_FILE
 from distill.teacher.demonstration import Demonstration
+from distill.teacher.llm.store import REPLIES_FOLDER
 from distill.world.hosted import HostedWorld
-from distill.world.tasks import Task
+from distill.world.tasks import Task, find_task_id
 from nlrl.experiment.devices import enable_compilation_cache
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import write_json
@@ -36,13 +43,16 @@ def running(
     settings: Settings, out: Path, names: Sequence[str], *, quiet: bool = False
 ) -> Iterator[Run]:
     """Opens the folder, does the stages called `names`, and yields the run."""
+    if not isinstance(settings, Settings):
+        raise TypeError(f"Expected distill.Settings, not {settings!r:.60}.")
     enable_compilation_cache()
+    named = Task(settings.task) if settings.task else None  # First, as it may import a module.
     given = _given_demonstrations(settings, out)
-    task = _choose_task(settings, given)
-    demos = settings.demos and str(Path(settings.demos).resolve())
-    settings = dataclasses.replace(settings, task=task.id, demos=demos)
+    task = _choose_task(named, given, settings)
+    settings = _spelt_out(settings, task)
     _refuse_foreign_files(out, settings)
-    with open_run(out, settings, budget="steps", may_change=_still_open(out)) as folder:
+    may_change = [*FREE_SETTINGS, *_still_open(out)]
+    with open_run(out, settings, budget="steps", may_change=may_change) as folder:
         current = Run(folder, settings, task, quiet)
         if given:
             _adopt(current, given)
@@ -57,7 +67,7 @@ def evaluate_run(out: Path, *, in_farama: bool = False) -> dict[str, Any]:
     enable_compilation_cache()
     folder = RunFolder(out)
     settings = folder.read_settings(Settings)
-    current = Run(folder, settings, Task(settings.task), quiet=True)
+    current = Run(folder, settings, Task(find_task_id(settings.task)), quiet=True)
     if in_farama:
         return stages.evaluate(current, HostedWorld(current.task, current.splits.levels))
     has_trained = current.steps_done == settings.total_updates * settings.update_steps
@@ -80,26 +90,34 @@ def _finish(current: Run) -> dict[str, Any]:
 
 def _given_demonstrations(settings: Settings, out: Path) -> list[Demonstration]:
     """Those of `--demos`. The run keeps a copy, so the file need not outlive its start."""
-    if settings.demos is None:
+    if not settings.demos:
         return []
-    source, copy = Path(settings.demos), out / DEMOS_FILE
+    source, copy = demos_file(settings.demos), out / DEMOS_FILE
     if not source.exists() and not copy.exists():
         raise UserError(f"--demos: there is no file {source}.")
     return load_demonstrations(source if source.exists() else copy)
 
 
-def _choose_task(settings: Settings, given: Sequence[Demonstration]) -> Task:
-    if not settings.task and not given:
+def _choose_task(named: Task | None, given: Sequence[Demonstration], settings: Settings) -> Task:
+    if not named and not given:
         raise UserError("Name a task, such as --task MiniGrid-DoorKey-16x16-v0, or give --demos.")
-    task = Task(settings.task or given[0].task)
+    task = named or Task(given[0].task)
     if given and given[0].task != task.id:
         raise UserError(f"{settings.demos} holds episodes of {given[0].task}, not of {task.id}.")
     return task
 
 
+def _spelt_out(settings: Settings, task: Task) -> Settings:
+    """As `config.yaml` holds them: they mean the same in any folder and any later release."""
+    demos = str(Path(settings.demos).resolve()) if settings.demos else None
+    model = None if settings.teacher == "scripted" else settings.model_name
+    return dataclasses.replace(settings, task=task.id, demos=demos, model=model)
+
+
 def _refuse_foreign_files(out: Path, settings: Settings) -> None:
     for name in () if RunFolder(out).config_file.exists() else _OUTPUTS:
-        if (out / name).exists() and str((out / name).resolve()) != settings.demos:
+        is_given = settings.demos and demos_file(settings.demos) == (out / name).resolve()
+        if (out / name).exists() and not is_given:
             raise UserError(f"{out} holds {name} but no config.yaml. Change --out.")
 
 
@@ -109,16 +127,24 @@ def _still_open(out: Path) -> list[str]:
         return []
     if (out / TRAJECTORIES_FILE).exists():
         return settings_from_stage("train")
-    return settings_from_stage("augment" if (out / DEMOS_FILE).exists() else "collect")
+    if (out / DEMOS_FILE).exists():
+        return settings_from_stage("augment")
+    if (out / REPLIES_FOLDER).exists():
+        return [*LIMITS, *settings_from_stage("augment")]
+    return settings_from_stage("collect")
 
 
 def _adopt(current: Run, given: list[Demonstration]) -> None:
     copy = current.file(DEMOS_FILE)
     if not copy.exists():
         save_demonstrations(copy, given)
-    elif list(read_demonstrations(copy).values()) != given:
+    elif _plays(read_demonstrations(copy).values()) != _plays(given):
         raise UserError(f"{current.settings.demos} has changed since this run began. Change --out.")
-    current.demonstrations = given
+
+
+def _plays(episodes: Iterable[Demonstration]) -> list[tuple]:
+    """What was played, without the waypoints that the run may have added."""
+    return [(shown.player, shown.seed, shown.actions) for shown in episodes]
 
 
 @contextmanager

@@ -18,6 +18,8 @@ STAGES = tuple(_FIRST_SETTING)
 DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"}
 FREE_SETTINGS = ("base_url", "token_budget", "concurrency", "retries")
 """These bear on how replies are fetched and not on what they say, so a resume may change them."""
+LIMITS = ("episodes", "max_reply_tokens", "tries", "max_calls")
+"""These change no prompt, so stored replies stay good under other values."""
 
 # An address that is refused may hold a key.
 _CONFIG: pydantic.ConfigDict = {**STRICT, "hide_input_in_errors": True}
@@ -44,7 +46,7 @@ class Settings:
     """The language model, if not the provider's default."""
     base_url: str | None = None
     """The address of a server with the provider's API, such as llama.cpp, vLLM or Ollama."""
-    token_budget: Count = 2_000_000
+    token_budget: Count = 1_000_000
     """Stop calling the model after this many tokens, in and out. A larger number continues."""
     concurrency: Annotated[Count, Field(le=256)] = 4
     """Episodes that a model plays at once."""
@@ -137,10 +139,12 @@ class Settings:
     def _the_address_holds_no_key(self) -> "Settings":
         if self.base_url is None:
             return self
+        if self.model is None:
+            raise ValueError("--base-url needs --model too: the name of the model that it serves.")
         if set("@?#") & set(self.base_url):
             raise ValueError(
                 "--base-url is saved with the run, so it may hold no user, password or query. "
-                f"Put the key in {self.teacher.upper()}_API_KEY."
+                f"Put the key in {self.key_variable}."
             )
         address = urlsplit(self.base_url)
         if address.scheme not in ("http", "https") or not address.hostname:
@@ -149,7 +153,11 @@ class Settings:
 
     @property
     def model_name(self) -> str:
-        return self.model or DEFAULT_MODELS[self.teacher]
+        return self.model or DEFAULT_MODELS.get(self.teacher, "unnamed model")
+
+    @property
+    def key_variable(self) -> str:
+        return f"{self.teacher.upper()}_API_KEY"
 
     @property
     def update_steps(self) -> int:
@@ -163,9 +171,5 @@ class Settings:
 
 def settings_from_stage(stage: str) -> list[str]:
     """The names of the settings that no stage before `stage` reads."""
-    return settings_from(_FIRST_SETTING[stage])
-
-
-def settings_from(first: str) -> list[str]:
     names = [field.name for field in dataclasses.fields(Settings)]
-    return names[names.index(first) :]
+    return names[names.index(_FIRST_SETTING[stage]) :]

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from distill.demos import augmentation
-from distill.demos.file import load_demonstrations, save_demonstrations
+from distill.demos import augmentation, collection
+from distill.demos.costs import total_usage
+from distill.demos.file import load_demonstrations
+from distill.demos.settings import DEMOS_FILE
 from distill.demos.trajectories import Trajectories, load_trajectories, save_trajectories
 from distill.settings import Settings
 from distill.student import evaluation
@@ -17,9 +19,7 @@ from distill.student.cloning import clone
 from distill.student.network import Params
 from distill.student.policy import POLICY_FILE, Policy, load_policy, save_policy
 from distill.student.tuning import TuningState, keep_best, start_tuning, tune_round
-from distill.teacher.agent import play_episode
 from distill.teacher.demonstration import Demonstration
-from distill.teacher.scripted import ScriptedTeacher
 from distill.world.choice import make_world
 from distill.world.interface import World
 from distill.world.jitted import JittedWorld
@@ -32,7 +32,6 @@ from nlrl.experiment.run_folder import RunFolder
 from nlrl.experiment.signals import StopRequest
 from nlrl.experiment.statistics import mean_with_interval
 
-DEMOS_FILE = "demos.jsonl"
 TRAJECTORIES_FILE = "trajectories.npz"
 CLONE_FILE = "clone.npz"
 
@@ -41,7 +40,7 @@ class Run:
     """One run's folder and settings, and what its stages share."""
 
     def __init__(self, folder: RunFolder, settings: Settings, task: Task, quiet: bool) -> None:
-        self.folder, self.settings, self.task = folder, settings, task
+        self.folder, self.settings, self.task, self.quiet = folder, settings, task, quiet
         self.progress = functools.partial(ProgressBar, quiet=quiet)
 
     def file(self, name: str) -> Path:
@@ -49,7 +48,13 @@ class Run:
 
     @functools.cached_property
     def demonstrations(self) -> list[Demonstration]:
-        return load_demonstrations(self._made_by("collect", DEMOS_FILE))
+        episodes = load_demonstrations(path := self._made_by("collect", DEMOS_FILE))
+        if missing := collection.unfinished(episodes, self.settings):
+            raise UserError(
+                f"The teacher has {len(missing)} episodes to go. Run `distill collect` again, "
+                f"or start a new run from those so far with --demos {path}."
+            )
+        return episodes
 
     @functools.cached_property
     def trajectories(self) -> Trajectories:
@@ -75,16 +80,10 @@ class Run:
 
 
 def collect(run: Run) -> None:
-    """Lets the teacher play on training layouts, and saves each episode as it ends."""
-    settings, path = run.settings, run.file(DEMOS_FILE)
+    """Lets the teacher play on training layouts, or infer the waypoints of given episodes."""
+    path = run.file(DEMOS_FILE)
     played = load_demonstrations(path) if path.exists() else []
-    if settings.demos is None and len(played) < settings.episodes:
-        teacher = ScriptedTeacher()
-        with run.progress(f"{teacher.name} teacher", settings.episodes, len(played)) as bar:
-            for seed in _teaching_seeds(run)[len(played) :]:
-                played.append(play_episode(run.task, seed, teacher))
-                save_demonstrations(path, played)
-                bar.update(len(played), f"{sum(shown.solved for shown in played)} solved")
+    collection.complete(played, run.task, run.settings, run.folder.path, run.quiet)
     augmentation.solved_only(played)
     run.demonstrations = played
 
@@ -131,6 +130,8 @@ def evaluate(run: Run, world: World | None = None) -> dict[str, Any]:
         "test_episodes": len(run.splits.test),
         "test_layouts_unseen": bool(run.splits.held_out),
     }
+    if usage := total_usage(shown):
+        figures["teacher_usage"] = usage.model_dump()
     for name, policy in policies.items():
         returns = evaluation.evaluate(policy.params, world, run.splits.test, policy.temperature)
         mean, *interval = mean_with_interval(returns)
@@ -141,12 +142,6 @@ def evaluate(run: Run, world: World | None = None) -> dict[str, Any]:
             f"{name}_success": success,
         }
     return figures
-
-
-def _teaching_seeds(run: Run) -> list[int]:
-    training = split_layouts(run.task, run.settings.layouts).training
-    shuffled = np.random.default_rng(run.settings.seed).permutation(training)
-    return np.resize(shuffled, run.settings.episodes).tolist()
 
 
 def _clone(run: Run, params: Params) -> Params:

@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from distill.demos.inference import as_intended
 from distill.demos.legs import cut_into_legs
 from distill.demos.symmetries import actions_on, candidate_levels, keep_valid
 from distill.demos.trajectories import Trajectories, Trajectory, pack
 from distill.demos.variants import find_variants
 from distill.settings import Settings
-from distill.teacher.demonstration import Demonstration
+from distill.teacher.demonstration import Demonstration, checked_demonstrations
 from distill.world.levels import Level
 from distill.world.replay import Replayer
 from distill.world.tasks import Task
@@ -24,8 +25,12 @@ def augment(
 
     No mirrored or recoloured level is used whose fingerprint is in `held_out`.
     """
-    solved = solved_only(demonstrations)
+    if not isinstance(settings, Settings):
+        raise TypeError(f"Expected distill.Settings, not {settings!r:.60}.")
+    solved = solved_only(checked_demonstrations(demonstrations))
     task, rng = Task(solved[0].task), np.random.default_rng(settings.seed)
+    if settings.vary_paths:
+        solved = [as_intended(shown, task) for shown in solved]
     candidates = [_levels_for(task, shown, settings, held_out, rng) for shown in solved]
     replayer = Replayer(task, list(itertools.chain(*candidates)))
     kept: dict[tuple[bytes, bytes], Trajectory] = {}
@@ -42,7 +47,8 @@ def augment(
                 start = task.snapshot(level)
                 trajectory = Trajectory(source, start.mission, actions, episode)
                 kept.setdefault((start.fingerprint, actions.tobytes()), trajectory)
-    trajectories = list(kept.values())
+    if not (trajectories := list(kept.values())):
+        raise UserError(f"No episode replays on {task.id} to the return that it states.")
     return pack(trajectories[index] for index in rng.permutation(len(trajectories)))
 
 

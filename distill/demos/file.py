@@ -1,21 +1,24 @@
 """The demonstration file: JSON lines, one episode a line."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import filelock
 import pydantic
 
 from distill.demos.lines import read_lines
+from distill.demos.settings import DEMOS_FILE
 from distill.teacher.demonstration import Demonstration, Record, checked_demonstrations
 from distill.world.levels import Level
 from distill.world.replay import Replayer
 from distill.world.tasks import Task, find_task_id
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.files import write_text
+from nlrl.experiment.files import write_text, writing_in
+from nlrl.experiment.run_folder import RunFolder
 
 FORMAT_VERSION = 1
-DEMOS_FILE = "demos.jsonl"
 
 _OVERRUNS = "the episode ends before its last action"
 
@@ -38,6 +41,25 @@ def save_demonstrations(path: Path | str, demonstrations: Iterable[Demonstration
     records = (shown.model_dump(by_alias=True, exclude_none=True) for shown in checked)
     lines = (json.dumps({"format_version": FORMAT_VERSION, **record}) for record in records)
     write_text(demos_file(path), "".join(line + "\n" for line in lines))
+
+
+@contextmanager
+def adding_to(path: Path, task: Task) -> Iterator[list[Demonstration]]:
+    """The episodes of `task` that the file holds so far. No other process may add to it."""
+    if path.name == DEMOS_FILE and RunFolder(path.parent).config_file.exists():
+        raise UserError(f"{path.parent} holds a run, whose episodes may not change. Change --out.")
+    with writing_in(path.parent):
+        try:
+            lock = filelock.FileLock(path.with_name(f".{path.name}.lock"), blocking=False).acquire()
+        except filelock.Timeout:
+            raise UserError(
+                f"Another process is writing {path}. Stop it or change --out."
+            ) from None
+        with lock:
+            held = load_demonstrations(path) if path.exists() else []
+            if held and held[0].task != task.id:
+                raise UserError(f"{path} holds episodes of {held[0].task}. Change --out.")
+            yield held
 
 
 def load_demonstrations(path: Path | str) -> list[Demonstration]:
@@ -74,7 +96,8 @@ def _parse(line: str) -> Demonstration:
         raise UserError(f"format version {version} is too new. Upgrade nlrl-distill.")
     fields = dict(_Line.model_validate_json(line))
     del fields["format_version"]
-    return Demonstration.model_construct(**fields | {"task": find_task_id(fields["task"])})
+    fields["task"] = find_task_id(fields["task"])
+    return Demonstration.model_construct(**fields)
 
 
 def _refusal(place: str, fault: str) -> UserError:

@@ -1,5 +1,7 @@
 """The two-tier agent: it asks a teacher what to do, and does it in Farama's environment."""
 
+from collections import Counter
+
 from distill.teacher.demonstration import Demonstration, Stop, Subgoal
 from distill.teacher.game import Game
 from distill.teacher.paths import find_path
@@ -7,7 +9,8 @@ from distill.teacher.questions import GaveUp, Situation, Teacher, Waypoint
 from distill.world import cells
 from distill.world.tasks import Task
 
-MAX_IDLE_ANSWERS = 5
+MAX_RETURNS = 5
+"""An agent that is this often in one pose, with the same load and map, is going in circles."""
 
 
 def play_episode(
@@ -17,6 +20,8 @@ def play_episode(
 
     With `interrupt`, a walk stops as soon as a new kind of cell comes into view.
     """
+    if not isinstance(teacher, Teacher) or isinstance(teacher, type):
+        raise TypeError(f"Expected a teacher, such as ScriptedTeacher(), not {teacher!r:.60}.")
     game, failure = Game(task, seed), None
     agent = _Agent(game, teacher, interrupt)
     try:
@@ -37,14 +42,14 @@ class _Agent:
 
     def play(self) -> None:
         self._decide()
-        idle_answers = 0
+        visits: Counter[int] = Counter()
         while not self._game.ended:
-            steps_before = self._map.steps
+            state = hash((self._map.pose, self._map.carrying, frozenset(self._map.cells.items())))
+            visits[state] += 1
+            if visits[state] > MAX_RETURNS:
+                raise GaveUp(f"it went in a loop: {MAX_RETURNS} waypoints led to nothing new")
             if self._walk_to(self._teacher.place_waypoint(self._situation())):
                 self._decide()
-            idle_answers = idle_answers + 1 if self._map.steps == steps_before else 0
-            if idle_answers == MAX_IDLE_ANSWERS:
-                raise GaveUp(f"{MAX_IDLE_ANSWERS} waypoints in a row led to no action")
 
     def _situation(self) -> Situation:
         subgoal = self.subgoals[-1].text if self.subgoals else ""

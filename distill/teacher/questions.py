@@ -1,6 +1,6 @@
 """The two questions that the agent asks, and what a teacher may answer."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from distill.teacher.memory import Map, Point
 
@@ -35,6 +35,7 @@ class GaveUp(Exception):
     """The teacher has no answer, for the reason given. The episode is recorded as failed."""
 
 
+@runtime_checkable
 class Teacher(Protocol):
     name: str
     """Who is playing, as files and reports will say."""

@@ -17,7 +17,7 @@ from nlrl.experiment.errors import UserError
 
 _BLOCK_EPISODES = 128
 _BLOCK_STEPS = 16
-_ROUNDING = 1e-4  # Well under the cost of one step on the longest task.
+ROUNDING = 1e-4  # Well under the cost of one step on the longest task.
 
 
 class Episode(NamedTuple):
@@ -42,7 +42,7 @@ class Episode(NamedTuple):
     def earns(self, expected: float, margin: float = 0.0) -> bool:
         """Whether it lasts to its last action and returns `expected`, give or take that share."""
         miss = abs(float(self.rewards.sum()) - expected)
-        return miss <= margin * expected + _ROUNDING and not self.ends_early
+        return miss <= margin * expected + ROUNDING and not self.ends_early
 
 
 def replay(task_id: str, seed: int, actions: ArrayLike) -> Episode:

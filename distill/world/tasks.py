@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import re
 import sys
+import threading
 import warnings
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from distill.world.layouts import Layout, encode_grid, read_layout
 from distill.world.levels import Level, start_level
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.names import match_name
+
+_MAKING = threading.Lock()  # `catch_warnings` is not safe among threads.
 
 
 class Snapshot(NamedTuple):
@@ -49,7 +52,7 @@ class Task:
         self.view_size: int = len(first["image"])
 
     def make_env(self) -> gymnasium.Env:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with _MAKING, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return gymnasium.make(self.id.rpartition(":")[2], disable_env_checker=True)
 
     def snapshot(self, level: Level) -> Snapshot:

@@ -120,7 +120,7 @@ def test_a_teacher_that_gets_nowhere_is_told_so_and_then_stopped(drawn_task):
     puppet = Puppet(*[Waypoint((9, 9))] * 50)
     episode = distill.play_episode(drawn_task("#### #>G# ####"), 0, puppet)
     assert puppet.told[1][1] == "No known way leads to (9, 9)."
-    assert "no action" in episode.failure
+    assert "went in a loop" in episode.failure
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)

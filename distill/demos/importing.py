@@ -1,0 +1,133 @@
+"""Episodes from elsewhere: a Minari dataset, or a file of seeds and actions. Each is replayed."""
+
+import itertools
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, NonNegativeInt
+
+from distill.demos.file import adding_to, save_demonstrations
+from distill.demos.lines import faults_at, read_lines
+from distill.demos.settings import ImportSettings
+from distill.teacher.demonstration import Actions, Demonstration, Record
+from distill.teacher.game import Game
+from distill.teacher.names import one_line
+from distill.world.replay import ROUNDING
+from distill.world.tasks import Task, find_task_id
+from nlrl.experiment.errors import UserError
+
+_HEADER = ["seed", "actions"]
+
+
+class _Played(Record, frozen=True, extra="ignore"):
+    task: str | None = None
+    seed: NonNegativeInt
+    actions: Actions = Field(min_length=1)
+    stated_return: float | None = Field(None, validation_alias="return")
+
+
+def import_episodes(source: Path, out: Path, settings: ImportSettings) -> list[Demonstration]:
+    """Adds to the file `out` those episodes of `source` that it lacks. Returns all it holds."""
+    task = Task(settings.task) if settings.task else None
+    placed = read_lines(source, _parse) if source.is_file() else _read_minari(source, settings)
+    episodes = []
+    for place, played in itertools.islice(placed.items(), settings.episodes):
+        with faults_at(place):
+            task = _task_of(played, task)
+            episodes.append(_replay(played, task, settings.player))
+    if task is None or not any(shown.solved for shown in episodes):
+        raise UserError(f"No episode of {source} wins when replayed. Are the task and seeds right?")
+    with adding_to(out, task) as held:
+        known = {(shown.seed, shown.actions) for shown in held}
+        new = [shown for shown in episodes if (shown.seed, shown.actions) not in known]
+        save_demonstrations(out, [*held, *new])
+    return [*held, *new]
+
+
+def _parse(line: str) -> _Played | None:
+    """A JSON object, or a seed and then actions, parted as a person or a spreadsheet would."""
+    if line.lstrip().startswith("{"):
+        return _Played.model_validate_json(line)
+    words = re.findall(r"""[^\s,;:|"'\[\]]+""", line.partition("#")[0].lower())
+    if words in ([], _HEADER, ["sep="]):
+        return None
+    if not words[0].lstrip("+-").isdecimal():
+        raise UserError("each line must be a seed and then its actions, as in `7: 2 2 left 2`.")
+    return _Played.model_validate({"seed": words[0], "actions": words[1:]})
+
+
+def _read_minari(source: Path, settings: ImportSettings) -> dict[str, _Played]:
+    try:
+        from minari.storage.datasets_root_dir import get_dataset_path
+    except ImportError:
+        raise UserError(
+            f"There is no file {source}. For a Minari dataset, install the `minari` extra."
+        ) from None
+    root = source if source.is_dir() else get_dataset_path(str(source))
+    folder = next((p for p in (root / "data", root) if (p / "metadata.json").is_file()), None)
+    if folder is None:
+        raise UserError(
+            f"{source} is not a file, a Minari dataset's folder or a local dataset's id."
+        )
+    try:
+        records = _minari_records(folder, settings.episodes)
+    except Exception as error:  # Minari and h5py raise many kinds.
+        raise UserError(f"Cannot read {folder}: {one_line(repr(error)):.200}.") from None
+    placed = {}
+    for number, record in enumerate(records):
+        with faults_at(place := f"{source}, episode {number}"):
+            if record["seed"] is None:
+                raise UserError("it was recorded with no seed, so its level cannot be made again.")
+            placed[place] = _Played.model_validate(record)
+    return placed
+
+
+def _minari_records(folder: Path, most: int) -> list[dict[str, Any]]:
+    from minari.dataset.minari_storage import MinariStorage
+
+    metadata = MinariStorage.read_raw_metadata(folder)
+    # Without these Minari would make the dataset's environment, which runs the code that it names.
+    if not metadata.keys() >= {"observation_space", "action_space"}:
+        raise ValueError("metadata.json must state the observation and action spaces")
+    task = json.loads(metadata.get("env_spec") or "{}").get("id")
+    storage = MinariStorage.read(folder)
+    numbers = range(min(storage.total_episodes, most))
+    episodes = zip(
+        storage.get_episode_metadata(numbers), storage.get_episodes(numbers), strict=True
+    )
+    return [
+        {
+            "task": task,
+            "seed": notes.get("seed"),
+            "actions": episode["actions"].tolist(),
+            "return": float(episode["rewards"].sum()),
+        }
+        for notes, episode in episodes
+    ]
+
+
+def _task_of(played: _Played, task: Task | None) -> Task:
+    named = played.task and find_task_id(played.task)
+    if task is None and not named:
+        raise UserError("it names no task. Give --task.")
+    task = task or Task(str(named))
+    if named and named.rpartition(":")[2] != task.id.rpartition(":")[2]:
+        raise UserError(f"it is an episode of {named}, not of {task.id}.")
+    return task
+
+
+def _replay(played: _Played, task: Task, player: str) -> Demonstration:
+    game = Game(task, played.seed)
+    for action in played.actions:
+        if game.ended:
+            raise UserError(f"the episode ends after {game.map.steps} of its actions.")
+        game.act(action)
+    stated, earned = played.stated_return, game.total_reward
+    if stated is not None and abs(stated - earned) > ROUNDING:
+        raise UserError(
+            f"it states a return of {stated:.4f}, but replays to {earned:.4f}. "
+            "Was it played with other options, wrappers or another version of MiniGrid?"
+        )
+    return game.record(player, failure=None if game.ended else "it stops before the episode's end")

@@ -1,0 +1,93 @@
+"""One episode's questions to a model. A faulty reply gets feedback, a bounded number of times."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import pydantic
+
+from distill.settings import Settings
+from distill.teacher.demonstration import Usage
+from distill.teacher.llm.providers import Model, Reply, Request
+from distill.teacher.llm.texts import fill
+from distill.teacher.names import first_fault
+from distill.teacher.picture import Scene
+from distill.teacher.questions import GaveUp
+
+
+class Answer(pydantic.BaseModel, json_schema_extra={"additionalProperties": False}):
+    """The providers want closed schemas, but a field too many is not worth another call."""
+
+
+A = TypeVar("A", bound=Answer)
+T = TypeVar("T")
+
+
+class Fault(Exception):
+    """A reply cannot be used. The model is told this message."""
+
+
+class Exchange(NamedTuple):
+    tier: str
+    scene: Scene
+    subgoal: str
+    request: Request
+    reply: Reply
+    fault: str = ""
+
+
+class Dialogue:
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self._model, self._settings = model, settings
+        self.exchanges: list[Exchange] = []
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.total([exchange.reply.usage for exchange in self.exchanges])
+
+    def ask(
+        self,
+        tier: str,
+        prompt: str,
+        form: type[A],
+        use: Callable[[A], T],
+        scene: Scene,
+        subgoal: str,
+    ) -> T:
+        """What `use` makes of the first reply in which it finds no `Fault`. Raises `GaveUp`."""
+        system, schema = fill(f"{tier}.txt", settings=self._settings), form.model_json_schema()
+        for _ in range(tries := self._settings.tries):
+            reply = self._call(request := Request(system, prompt, schema))
+            self.exchanges.append(Exchange(tier, scene, subgoal, request, reply))
+            try:
+                return use(_parse(reply, form))
+            except Fault as fault:
+                self.amend(fault=str(fault))
+                prompt += f"\n\nAn earlier reply could not be used: {fault}"
+        if reply.ending == "cut off":
+            limit = self._settings.max_reply_tokens
+            raise GaveUp(f"its reply was cut off at {limit:,} tokens (--max-reply-tokens)")
+        raise GaveUp(f"no usable {tier} reply in {tries} tries ({self.exchanges[-1].fault})")
+
+    def amend(self, **changes: object) -> None:
+        """Notes what came of the last exchange."""
+        self.exchanges[-1] = self.exchanges[-1]._replace(**changes)  # type: ignore[arg-type]
+
+    def _call(self, request: Request) -> Reply:
+        if len(self.exchanges) >= self._settings.max_calls:
+            raise GaveUp(f"it had not finished after {len(self.exchanges)} calls (--max-calls)")
+        return self._model(request)
+
+
+def _parse(reply: Reply, form: type[A]) -> A:
+    if reply.ending == "refused":
+        raise GaveUp("the model refused to answer")
+    if reply.ending == "out of context":
+        raise GaveUp("the prompt and reply did not fit in the model's context window")
+    if reply.ending == "cut off":
+        raise Fault("It was cut off. Be much briefer.")
+    # A server that ignores the schema may put a code fence round the object.
+    text = reply.text[max(reply.text.find("{"), 0) : reply.text.rfind("}") + 1]
+    try:
+        return form.model_validate_json(text)
+    except pydantic.ValidationError as error:
+        raise Fault(f"{first_fault(error, 'It must be one JSON object')}.") from None
