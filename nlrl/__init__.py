@@ -6,6 +6,12 @@ from nlrl.experiment.exports import import_on_use
 
 if TYPE_CHECKING:
     from nlrl.analysis.evaluation import evaluate as evaluate
+    from nlrl.analysis.explain.explanation import explain as explain
+    from nlrl.analysis.explain.maps import attention_map as attention_map
+    from nlrl.analysis.explain.maps import sensitivity_map as sensitivity_map
+    from nlrl.analysis.report.page import report as report
+    from nlrl.analysis.settings import SweepSettings as SweepSettings
+    from nlrl.analysis.sweeps import sweep as sweep
     from nlrl.envs.games import count_actions as count_actions
     from nlrl.experiment.errors import UserError as UserError
     from nlrl.impala.learner import TrainState as TrainState
@@ -24,15 +30,21 @@ _HOMES = {
     "NETWORKS": "networks.actor_critic",
     "NonLocalBlock": "networks.non_local",
     "Settings": "impala.settings",
+    "SweepSettings": "analysis.settings",
     "TrainState": "impala.learner",
     "Unroll": "impala.loss",
     "UserError": "experiment.errors",
+    "attention_map": "analysis.explain.maps",
     "count_actions": "envs.games",
     "evaluate": "analysis.evaluation",
+    "explain": "analysis.explain.explanation",
     "init_state": "impala.learner",
     "load_agent": "impala.runs",
     "make_learner_step": "impala.learner",
     "make_network": "networks.actor_critic",
+    "report": "analysis.report.page",
+    "sensitivity_map": "analysis.explain.maps",
+    "sweep": "analysis.sweeps",
     "train": "impala.training",
     "vtrace_loss": "impala.loss",
 }

@@ -1,1 +1,1 @@
-"""What a trained agent does."""
+"""What trained agents do: scores, sweeps, reports and maps of what they look at."""

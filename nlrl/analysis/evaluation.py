@@ -11,7 +11,7 @@ import numpy as np
 from nlrl.analysis.settings import EvalSettings
 from nlrl.envs.pool import FRAMES_PER_STEP, Layout
 from nlrl.experiment.devices import enable_compilation_cache, usable_cpus
-from nlrl.experiment.files import write_json
+from nlrl.experiment.files import write_json, writing_in
 from nlrl.experiment.progress import ProgressBar
 from nlrl.experiment.run_folder import FORMAT_VERSION
 from nlrl.experiment.statistics import mean_with_interval
@@ -34,6 +34,11 @@ def evaluate(
     settings, folder = EvalSettings(**options), Path(folder)
     enable_compilation_cache()
     agent = load_agent(folder, network)
+    with writing_in(folder):
+        return _evaluate(agent, settings, folder, quiet)
+
+
+def _evaluate(agent: Agent, settings: EvalSettings, folder: Path, quiet: bool) -> dict[str, Any]:
     pictures: list[np.ndarray] | None = [] if settings.video else None
     scores: list[float] = []
     with ProgressBar(f"Evaluating {agent.settings.game}", settings.episodes, quiet=quiet) as bar:
@@ -83,6 +88,11 @@ def _make_actor(agent: Agent, settings: EvalSettings) -> Actor:
     # Emulators that have played their share still cost their time, so use no more than pays.
     most_envs = 2 * usable_cpus() if choose_arithmetic().on_host else 32
     envs = math.ceil(settings.episodes / math.ceil(settings.episodes / most_envs))
+    return start_actor(agent, envs, settings.seed)
+
+
+def start_actor(agent: Agent, envs: int, seed: int) -> Actor:
+    """An actor on `envs` games that no training run plays."""
     layout = Layout(envs, pools=1, threads=usable_cpus())
-    pools, key = start_games(agent.settings, layout, seed=(settings.seed, EVALUATION))
-    return make_actors(agent.network, agent.params, pools, key)[0]
+    pools, keys = start_games(agent.settings, layout, (seed, EVALUATION))
+    return make_actors(agent.network, agent.params, pools, keys)[0]

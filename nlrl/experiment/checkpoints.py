@@ -1,14 +1,16 @@
 """Numbered checkpoints of a pytree. This is the only module that knows Orbax."""
 
+import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from orbax.checkpoint import v1 as ocp
 
 from nlrl.experiment.errors import UserError
+from nlrl.experiment.files import cannot_write
 
 KEPT = 2
 
@@ -29,14 +31,21 @@ class Checkpoints:
         latest = self.latest_step()
         if latest is not None and step <= latest:
             return
-        with ocp.training.Checkpointer(
-            self.directory.resolve(),
-            save_decision_policy=ocp.training.save_decision_policies.FixedIntervalPolicy(1),
-            preservation_policy=ocp.training.preservation_policies.LatestN(KEPT),
-            cleanup_tmp_directories=True,
-            lightweight_initialize=True,
-        ) as checkpointer:
-            checkpointer.save(step, jax.tree.map(np.asarray, state))
+        arrays, ocp = jax.tree.map(np.asarray, state), _orbax()
+        try:
+            with (
+                _this_host_alone(),
+                ocp.training.Checkpointer(
+                    self.directory.resolve(),
+                    save_decision_policy=ocp.training.save_decision_policies.FixedIntervalPolicy(1),
+                    preservation_policy=ocp.training.preservation_policies.LatestN(KEPT),
+                    cleanup_tmp_directories=True,
+                    lightweight_initialize=True,
+                ) as checkpointer,
+            ):
+                checkpointer.save(step, arrays, custom_metadata={"checksum": _checksum(arrays)})
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            raise cannot_write(self.directory, _cause(error)) from error
 
     def load(self, like: Any = None) -> Any:
         """The newest state: with the structure of the pytree `like`, or else as nested dicts."""
@@ -45,14 +54,49 @@ class Checkpoints:
             raise UserError(f"{self.directory} holds no checkpoint yet. Train first.")
         path = self.directory / str(step)
         try:
-            return ocp.load(path.resolve(), jax.tree.map(_host_template, like))
-        except Exception as error:  # Orbax and TensorStore raise many kinds.
-            cause = str(error).strip().partition("\n")[0][:160]
+            return _load_and_check(path.resolve(), jax.tree.map(_host_template, like))
+        except Exception as error:
             raise UserError(
-                f"Cannot load {path}: it is damaged or belongs to another network ({cause}).\n"
+                f"Cannot load {path}: it is damaged or belongs to another network "
+                f"({_cause(error)}).\n"
                 "If it is damaged, delete that folder to go back to the checkpoint before it."
             ) from error
 
 
+def _load_and_check(path: Path, template: Any) -> Any:
+    with _this_host_alone():
+        state = _orbax().load(path, template)
+        stored = _orbax().checkpointables_metadata(path).custom_metadata["checksum"]
+    if _checksum(state) != stored:
+        raise ValueError("its arrays are not those that were saved")
+    return state
+
+
+def _checksum(state: Any) -> int:
+    """Orbax does not check the arrays' bytes. A sum is the same whatever containers hold them."""
+    return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(state))
+
+
+def _this_host_alone() -> Any:
+    """Among many hosts, Orbax would wait for all of them to save too."""
+    context, host = _orbax().Context(), jax.process_index()
+    context.multiprocessing.primary_host = host
+    context.multiprocessing.active_processes = {host} if jax.process_count() > 1 else None
+    return context
+
+
 def _host_template(leaf: Any) -> np.ndarray:
     return np.empty(np.shape(leaf), leaf.dtype if hasattr(leaf, "dtype") else type(leaf))
+
+
+def _cause(error: Exception) -> str:
+    """TensorStore puts the system's own words at the end of a long line."""
+    system = re.search(r"OS error \d+: \w+ ([^\]]+)", str(error))
+    return system[1] if system else str(error).strip().partition("\n")[0][:160]
+
+
+def _orbax() -> Any:
+    """It takes a second to import, and a new run needs it only at its first checkpoint."""
+    from orbax.checkpoint import v1
+
+    return v1

@@ -4,9 +4,9 @@ import argparse
 import dataclasses
 import signal
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_origin
 
 from nlrl.experiment.errors import Interrupted, UserError
 from nlrl.experiment.settings import S, flag, load_settings
@@ -24,9 +24,13 @@ def add_settings_flags(parser: argparse.ArgumentParser, kind: Any, config: bool 
     if config:
         parser.add_argument("--config", type=Path, metavar="FILE", help="YAML settings; flags win.")
     for name, field in kind.__pydantic_fields__.items():
-        has_default = not field.is_required() and field.default is not None
-        text = f"{field.description or ''}" + (f" (default: {field.default})" * has_default)
+        is_list = get_origin(field.annotation) is tuple
+        has_default = not field.is_required() and field.default not in (None, ())
+        default = " ".join(map(str, field.default)) if is_list and has_default else field.default
+        text = _description(kind, name) + (f" (default: {default})" * has_default)
         options: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
+        if is_list:
+            options["nargs"] = "+"
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
         parser.add_argument(
@@ -36,9 +40,18 @@ def add_settings_flags(parser: argparse.ArgumentParser, kind: Any, config: bool 
 
 def settings_from_flags(kind: type[S], arguments: argparse.Namespace) -> S:
     """The settings that the flags of `add_settings_flags` describe."""
-    names: Collection[str] = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    given = {name: value for name, value in vars(arguments).items() if name in names}
-    return load_settings(kind, getattr(arguments, "config", None), given)
+    return load_settings(kind, getattr(arguments, "config", None), given_flags(kind, arguments))
+
+
+def given_flags(kind: Any, arguments: argparse.Namespace) -> dict[str, Any]:
+    names = {field.name for field in dataclasses.fields(kind)}
+    return {name: value for name, value in vars(arguments).items() if name in names}
+
+
+def _description(kind: type, name: str) -> str:
+    """Pydantic finds a field's docstring only in the class that declares the field."""
+    fields = (getattr(base, "__pydantic_fields__", {}).get(name) for base in kind.__mro__)
+    return next((field.description for field in fields if field and field.description), "")
 
 
 def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> int:

@@ -20,6 +20,14 @@ def default_device() -> jax.Device:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
+def usable_devices() -> list[list[jax.Device]]:
+    """Each host's devices of the default kind, or the one that `jax.default_device` has named."""
+    hosts = range(jax.process_count())
+    if len(hosts) == 1 and isinstance(jax.config.values["jax_default_device"], jax.Device):
+        return [[default_device()]]
+    return [jax.local_devices(host, default_device().platform) for host in hosts]
+
+
 def usable_cpus() -> int:
     """The CPUs that this process may use, given its affinity and its container's quota."""
     return joblib.cpu_count()

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from numpy.typing import ArrayLike
 
 from nlrl.experiment.files import replacing
-from nlrl.experiment.statistics import mean_with_interval
+from nlrl.experiment.statistics import means_with_intervals
 
 
 def make_panels(
@@ -26,10 +25,12 @@ def make_panels(
     return figure, panels
 
 
-def draw_band(axes: Axes, x: ArrayLike, curves: ArrayLike, label: str, colour: str) -> None:
+def draw_band(
+    axes: Axes, x: ArrayLike, curves: ArrayLike, label: str, colour: str, line: str = "-"
+) -> None:
     """The mean of `curves` `[seeds, len(x)]`, in the band of its 95% bootstrap interval."""
-    mean, low, high = np.transpose([mean_with_interval(at_x) for at_x in np.transpose(curves)])
-    axes.plot(x, mean, label=as_text(label), color=colour)
+    mean, low, high = means_with_intervals(curves)
+    axes.plot(x, mean, label=as_text(label), color=colour, linestyle=line)
     axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
 
 

@@ -1,11 +1,41 @@
 """Writing a file so that a crash leaves the old one or the new one, never half of either."""
 
+import errno
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+from nlrl.experiment.errors import UserError
+
+_CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM}
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Makes and tries `folder` before any work. A full or read-only disk gets a clear error."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise cannot_write(folder, error.strerror) from error
+    try:
+        yield
+    except OSError as error:
+        elsewhere = error.filename and not Path(error.filename).is_relative_to(folder)
+        if error.errno not in _CANNOT_WRITE or elsewhere:
+            raise
+        raise cannot_write(folder, error.strerror) from error
+
+
+def cannot_write(place: Path, cause: str | None) -> UserError:
+    return UserError(
+        f"Cannot write in {place}: {cause}.\n"
+        "What was saved before is untouched. Put that right, and run the same command again."
+    )
 
 
 @contextmanager
@@ -29,3 +59,13 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged ({error}). Delete it to have it made again.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no JSON object. Delete it to have it made again.")
+    return content

@@ -1,7 +1,7 @@
 """The folder that holds one run: its settings, its checkpoints and its result."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import yaml
 from nlrl.experiment.checkpoints import Checkpoints
 from nlrl.experiment.devices import describe_machine
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.files import write_json, write_text
+from nlrl.experiment.files import write_json, write_text, writing_in
 from nlrl.experiment.settings import S, load_settings, settings_as_dict
 
 FORMAT_VERSION = 1
@@ -56,51 +56,53 @@ def open_run(
     A run reopens only with its own settings, except that the one named `budget` may grow and
     those in `may_change`, which must not bear on the result, may differ.
     """
-    path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / ".lock", blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise UserError(f"Another process is using {path}. Stop it or change --out.") from None
-    run, wanted = RunFolder(path), settings_as_dict(settings)
-    found = set(path.iterdir())
-    try:
-        if run.config_file in found:
-            stored = settings_as_dict(run.read_settings(type(settings)))
-            _refuse_other_settings(path, stored, wanted, budget, may_change)
-            if wanted[budget] > stored[budget]:
-                run.result_file.unlink(missing_ok=True)
-        else:
+    run = RunFolder(path)
+    with writing_in(path), _alone_in(path):
+        found = set(path.iterdir())
+        if run.config_file not in found:
             _refuse_foreign_files(path)
-        write_text(run.config_file, yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True))
-        yield run
-    except BaseException:
-        # A run that never got going must not stand in the way of the corrected command.
-        if set(path.iterdir()) - found == {run.config_file}:
-            run.config_file.unlink()
-        raise
-    finally:
-        lock.release()
+        elif refuse_other_settings(run.config_file, settings, budget, may_change):
+            run.result_file.unlink(missing_ok=True)
+        write_settings(run.config_file, settings)
+        try:
+            yield run
+        except BaseException:
+            # A run that never got going must not stand in the way of the corrected command.
+            if set(path.iterdir()) - found == {run.config_file}:
+                run.config_file.unlink()
+            raise
 
 
-def _refuse_other_settings(
-    path: Path,
-    stored: Mapping[str, Any],
-    wanted: Mapping[str, Any],
-    budget: str,
-    may_change: Collection[str],
-) -> None:
-    allowed = {*may_change, budget} if wanted[budget] > stored[budget] else set(may_change)
+def write_settings(file: Path, settings: Any) -> None:
+    values = settings_as_dict(settings)
+    write_text(file, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+
+
+def refuse_other_settings(
+    file: Path, settings: Any, budget: str, may_change: Collection[str]
+) -> bool:
+    """Raises if `settings` may not take the place of those in `file`. Says if the budget grows."""
+    stored = settings_as_dict(load_settings(type(settings), file))
+    wanted = settings_as_dict(settings)
+    grows = wanted[budget] > stored[budget]
     differences = [
         f"{name} is {stored[name]} there and {value} here"
         for name, value in wanted.items()
-        if value != stored[name] and name not in allowed
+        if value != stored[name] and name not in may_change and not (name == budget and grows)
     ]
     if differences:
         raise UserError(
-            f"{path} holds a run with other settings: {'; '.join(differences)}.\n"
-            f"Change --out, or resume it with --config {path / 'config.yaml'}."
+            f"{file.parent} holds a run with other settings: {'; '.join(differences)}.\n"
+            f"Change --out, or resume it with --config {file}."
         )
+    return grows
+
+
+def _alone_in(path: Path) -> AbstractContextManager:
+    try:
+        return filelock.FileLock(path / ".lock", blocking=False).acquire()
+    except filelock.Timeout:
+        raise UserError(f"Another process is using {path}. Stop it or change --out.") from None
 
 
 def _refuse_foreign_files(path: Path) -> None:

@@ -37,6 +37,17 @@ def _lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _split_at_commas(value: object) -> object:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple):
+        return value
+    parts = (item.split(",") if isinstance(item, str) else [item] for item in items)
+    return [part for each in parts for part in each if str(part).strip()]
+
+
+Commas = pydantic.BeforeValidator(_split_at_commas)
+"""Lets a `tuple` field take `a`, `a,b` and `a, b` as well as a list."""
+
 Shorthand = pydantic.BeforeValidator(_expand_count)
 """Lets an `int` field take `200M`, `2.5m`, `20k`, `2e8` and `200_000`."""
 

@@ -16,11 +16,11 @@ class StopRequest:
     """
 
     def __init__(self) -> None:
-        self._received: signal.Signals | None = None
+        self.received: signal.Signals | None = None
         self._previous: dict[signal.Signals, Any] = {}
 
     def __bool__(self) -> bool:
-        return self._received is not None
+        return self.received is not None
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -31,10 +31,10 @@ class StopRequest:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         for kind, handler in self._previous.items():
             signal.signal(kind, handler)
-        if self._received is not None and error_type is None:
-            raise Interrupted(self._received)
+        if self.received is not None and error_type is None:
+            raise Interrupted(self.received)
 
     def _note(self, number: int, _frame: object) -> None:
-        if self._received is None:
+        if self.received is None:
             os.write(2, b"\nSaving after this step.\n")  # Unlike `print`, this takes no lock.
-        self._received = signal.Signals(number)
+        self.received = signal.Signals(number)

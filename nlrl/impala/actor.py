@@ -8,15 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from nlrl.envs.pool import Pool, TimeStep
 from nlrl.experiment.errors import UserError
+from nlrl.impala.placement import COPIED, SPLIT, on_each_device, one_device, place
 from nlrl.networks.actor_critic import frames_seen
-from nlrl.networks.arithmetic import piece_size
+from nlrl.networks.arithmetic import in_pieces
 
 
 class ActorState(NamedTuple):
-    observations: Array
+    observations: Array | np.ndarray
     """uint8 `[N, K, H, W]`, oldest frame first."""
     keys: Array
     """`[N]`. With a key for each game, the split into pools has no bearing on the actions."""
@@ -36,22 +38,12 @@ def actor_step(
     """Stacks `frame` `[N, H, W]` on the frames before it, and samples an action in each game."""
     shifted = jnp.concatenate([state.observations[:, 1:], frame[:, None]], axis=1)
     observations = jnp.where(first[:, None, None, None], frame[:, None], shifted)
-    log_policy = jax.nn.log_softmax(_logits(network, params, observations))
+    logits = in_pieces(lambda piece: network.apply(params, piece)[0], observations)
+    log_policy = jax.nn.log_softmax(logits.astype(jnp.float32))
     keys = jax.vmap(jax.random.split)(state.keys)
     actions = jax.vmap(jax.random.categorical)(keys[:, 0], log_policy)
     log_probs = jnp.take_along_axis(log_policy, actions[:, None], axis=1)[:, 0]
     return ActorState(observations, keys[:, 1]), Choice(actions, log_probs, frame)
-
-
-def _logits(network: nn.Module, params: Any, observations: Array) -> Array:
-    def on_piece(piece: Array) -> Array:
-        return jnp.asarray(network.apply(params, piece)[0], jnp.float32)
-
-    size = piece_size(observations.shape)
-    if size == len(observations):
-        return on_piece(observations)
-    pieces = observations.reshape(-1, size, *observations.shape[1:])
-    return jax.lax.collapse(jax.lax.map(on_piece, pieces), 0, 2)
 
 
 class Actor:
@@ -73,16 +65,25 @@ class Actor:
         return choice
 
 
-def make_actors(network: nn.Module, params: Any, pools: list[Pool], key: Array) -> list[Actor]:
-    """An actor for each of several equal pools. They share one compiled step."""
+def make_actors(
+    network: nn.Module, params: Any, pools: list[Pool], keys: Array, mesh: Mesh | None = None
+) -> list[Actor]:
+    """An actor for each of several equal pools, from a key for each of their games.
+
+    They share one compiled step, which splits a pool over this host's devices in `mesh`.
+    """
+    mesh = (mesh or one_device()).local_mesh
     size, frame_shape = pools[0].size, pools[0].frame_shape
     shape = (size, frames_seen(network), *frame_shape)
     _check_outputs(network, params, shape, pools[0].num_actions)
-    keys = jax.random.split(key, len(pools) * size).reshape(len(pools), size)
-    states = [ActorState(jnp.zeros(shape, jnp.uint8), each) for each in keys]
-    frame, first = np.zeros((size, *frame_shape), np.uint8), np.zeros(size, bool)
-    step = jax.jit(partial(actor_step, network), donate_argnums=1)
-    compiled = step.lower(params, states[0], frame, first).compile()
+    states = [
+        place(ActorState(np.zeros(shape, np.uint8), each), mesh, SPLIT)
+        for each in jnp.split(keys, len(pools))
+    ]
+    seen = place((np.zeros((size, *frame_shape), np.uint8), np.zeros(size, bool)), mesh, SPLIT)
+    step = on_each_device(partial(actor_step, network), mesh, (COPIED, SPLIT, SPLIT, SPLIT), SPLIT)
+    lowered = jax.jit(step, donate_argnums=1).lower(place(params, mesh, COPIED), states[0], *seen)
+    compiled = lowered.compile()
     return [Actor(pool, compiled, state) for pool, state in zip(pools, states, strict=True)]
 
 

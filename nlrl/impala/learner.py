@@ -1,5 +1,6 @@
 """The learner: one pure step from a batch of unrolls to new parameters."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,8 +9,10 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.sharding import Mesh, PartitionSpec
 
-from nlrl.impala.loss import LossTerms, Unroll, vtrace_loss
+from nlrl.impala.loss import LossTerms, Unroll, check_unroll, vtrace_loss
+from nlrl.impala.placement import COPIED, on_each_device
 from nlrl.impala.settings import Settings
 from nlrl.networks.actor_critic import ActorCritic, frames_seen, unroll_network
 from nlrl.networks.arithmetic import piece_size
@@ -57,15 +60,31 @@ def make_initializer(
     return jax.jit(init, compiler_options={"xla_backend_optimization_level": 0})
 
 
-def make_learner_step(network: nn.Module, settings: Settings) -> jax.stages.Wrapped:
-    """A jitted `(state, unroll) -> (state, metrics)`. It reuses the memory of the state given."""
-    return jax.jit(partial(learner_step, network, settings), donate_argnums=0)
+def make_learner_step(
+    network: nn.Module, settings: Settings, mesh: Mesh | None = None
+) -> jax.stages.Wrapped:
+    """A jitted `(state, unroll) -> (state, metrics)`. It reuses the memory of the state given.
+
+    Each device of `mesh` takes an equal share of the batch.
+    """
+    step: Callable = partial(learner_step, network, settings)
+    if mesh is not None:
+        axes = mesh.axis_names
+        step = on_each_device(partial(step, axes=axes), mesh, (COPIED, PartitionSpec(axes)), COPIED)
+    return jax.jit(step, donate_argnums=0)
 
 
 def learner_step(
-    network: nn.Module, settings: Settings, state: TrainState, unroll: Unroll
+    network: nn.Module,
+    settings: Settings,
+    state: TrainState,
+    unroll: Unroll,
+    axes: tuple[str, ...] = (),
 ) -> tuple[TrainState, dict[str, Array]]:
-    (loss, terms), grads = loss_and_gradient(network, settings, state.params, unroll)
+    """`axes` name the devices that hold the rest of the batch."""
+    check_unroll(unroll, frames_seen(network))
+    own_share = loss_and_gradient(network, settings, state.params, unroll)
+    (loss, terms), grads = jax.lax.psum(own_share, axes)
     changes, optimizer = make_optimizer(settings).update(grads, state.optimizer)
     steps = jnp.maximum(terms.steps, 1)
     metrics = {

@@ -6,17 +6,21 @@ update. No step depends on timing, and an error anywhere is raised in the caller
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh, NamedSharding
 
 from nlrl.envs.pool import Pool
 from nlrl.impala.actor import make_actors
 from nlrl.impala.learner import TrainState, make_learner_step
 from nlrl.impala.loss import Unroll
+from nlrl.impala.placement import COPIED, SPLIT, across_hosts, make_mesh, on_this_host, place
 from nlrl.impala.recorder import Record, Recorder
 from nlrl.impala.settings import Settings
 from nlrl.networks.actor_critic import frames_seen
@@ -45,14 +49,17 @@ class ActorLearner:
         settings: Settings,
         state: TrainState,
         pools: list[Pool],
-        key: Array,
+        keys: Array,
     ) -> None:
-        self.state, self._version = state, int(state.updates)
+        """`pools` hold this host's games, and `keys` has one for each of those."""
+        self.mesh = mesh = make_mesh(settings.batch_size, pools[0].size * jax.process_count())
+        self.state, self._version = place(state, mesh, COPIED), int(state.updates)
         self._unroll_length = settings.unroll_length
-        self._actors = make_actors(network, state.params, pools, key)
-        self.recorder = Recorder(settings, len(pools), frames_seen(network))
-        blank = blank_unroll(settings, frames_seen(network), pools[0].frame_shape)
-        self._learner_step = make_learner_step(network, settings).lower(state, blank).compile()
+        self._actors = make_actors(network, self.state.params, pools, keys, mesh)
+        self.recorder = Recorder(settings, pools, frames_seen(network), mesh)
+        batch = unroll_shapes(settings, frames_seen(network), pools[0].frame_shape, mesh)
+        step = make_learner_step(network, settings, mesh)
+        self._learner_step = step.lower(across_hosts(self.state, mesh, COPIED), batch).compile()
         self._scores: list[float] = []
 
     def __iter__(self) -> Iterator[Update]:
@@ -71,7 +78,8 @@ class ActorLearner:
 
     def learn(self, unroll: Unroll) -> dict[str, Array]:
         """Starts an update. Actors use its parameters from their next turn on."""
-        self.state, metrics = self._learner_step(self.state, unroll)
+        inputs = across_hosts(self.state, self.mesh, COPIED), across_hosts(unroll, self.mesh, SPLIT)
+        self.state, metrics = on_this_host(self._learner_step(*inputs), self.mesh)
         self._version += 1
         return metrics
 
@@ -85,15 +93,18 @@ class ActorLearner:
             self._scores += actor.scores[seen.last].tolist()
 
 
-def blank_unroll(settings: Settings, num_frames: int, frame_shape: tuple[int, int]) -> Unroll:
-    """Zeros with the shapes and types of a batch."""
+def unroll_shapes(
+    settings: Settings, num_frames: int, frame_shape: tuple[int, int], mesh: Mesh
+) -> Unroll:
+    """The shapes and types of a batch, and its split over `mesh`."""
+    like: Any = partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, SPLIT))
     steps = (settings.batch_size, settings.unroll_length)
     window = (settings.batch_size, num_frames + settings.unroll_length)
     return Unroll(
-        frames=jnp.zeros((*window, *frame_shape), jnp.uint8),
-        first=jnp.zeros(window, bool),
-        actions=jnp.zeros(steps, jnp.int32),
-        log_probs=jnp.zeros(steps, jnp.float32),
-        rewards=jnp.zeros(steps, jnp.float32),
-        discounts=jnp.zeros(steps, jnp.float32),
+        frames=like((*window, *frame_shape), jnp.uint8),
+        first=like(window, bool),
+        actions=like(steps, jnp.int32),
+        log_probs=like(steps, jnp.float32),
+        rewards=like(steps, jnp.float32),
+        discounts=like(steps, jnp.float32),
     )

@@ -1,5 +1,6 @@
 """IMPALA's loss (Espeholt et al. 2018): a V-trace policy gradient, a value and an entropy term."""
 
+from functools import partial
 from typing import NamedTuple
 
 import chex
@@ -40,14 +41,36 @@ class LossTerms(NamedTuple):
     """How many steps counted."""
 
 
+def check_unroll(unroll: Unroll, num_frames: int) -> None:
+    """Raises unless `unroll` suits a network that sees `num_frames` frames."""
+    if jnp.ndim(unroll.actions) != 2:
+        raise ValueError(f"Expected actions of shape [B, T], not {jnp.shape(unroll.actions)}.")
+    batch, length = unroll.actions.shape
+    steps, window = (batch, length), (batch, num_frames + length)
+    expected = {"frames": (*window, *unroll.frames.shape[-2:]), "first": window}
+    for name, array in unroll._asdict().items():
+        if array.shape != expected.get(name, steps):
+            raise ValueError(
+                f"For {batch} unrolls of {length} steps and a network that sees {num_frames} "
+                f"frames, {name} must have the shape {expected.get(name, steps)}, "
+                f"not {array.shape}."
+            )
+    if unroll.first.dtype != bool or not jnp.issubdtype(unroll.actions.dtype, jnp.integer):
+        raise ValueError(
+            "Expected bool `first` and integer `actions`, "
+            f"not {unroll.first.dtype} and {unroll.actions.dtype}."
+        )
+
+
 def vtrace_loss(
     logits: Array, values: Array, unroll: Unroll, settings: Settings = PUBLISHED
 ) -> tuple[Array, LossTerms]:
     """The summed loss, from the logits `[B, T + 1, A]` and values `[B, T + 1]` of an unroll."""
     batch, length = unroll.actions.shape
-    chex.assert_shape(logits, (batch, length + 1, None))
-    chex.assert_shape(values, (batch, length + 1))
-    chex.assert_shape([unroll.log_probs, unroll.rewards, unroll.discounts], (batch, length))
+    require_shape = partial(chex.assert_shape, exception_type=ValueError)
+    require_shape(logits, (batch, length + 1, None))
+    require_shape(values, (batch, length + 1))
+    require_shape([unroll.log_probs, unroll.rewards, unroll.discounts], (batch, length))
 
     log_policy = jax.nn.log_softmax(logits[:, :-1])
     log_probs = jnp.take_along_axis(log_policy, unroll.actions[..., None], axis=-1)[..., 0]

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh, PartitionSpec
 
-from nlrl.envs.pool import TimeStep
+from nlrl.envs.pool import Pool, TimeStep
 from nlrl.impala.actor import Choice
 from nlrl.impala.loss import Unroll
+from nlrl.impala.placement import GAMES, SPLIT, on_each_device
 from nlrl.impala.settings import Settings
 
 
@@ -33,10 +35,15 @@ class Batch(NamedTuple):
 class Recorder:
     """Keeps the last K + T steps of each pool: an unroll, and the history of its first step."""
 
-    def __init__(self, settings: Settings, num_pools: int, num_frames: int) -> None:
+    def __init__(self, settings: Settings, pools: list[Pool], num_frames: int, mesh: Mesh) -> None:
+        """Each batch is this host's share of one: its devices' share of `mesh`."""
         self._settings = settings
+        # Each device makes its part of every batch from its own games, so none waits for another.
+        split = partial(_split_into_unrolls, batch_size=settings.batch_size // mesh.size)
+        layout = SPLIT, *[PartitionSpec(None, GAMES)] * 3
+        self._split = jax.jit(on_each_device(split, mesh.local_mesh, layout, SPLIT))
         self._window = num_frames + settings.unroll_length
-        self._records: list[deque[Record]] = [deque(maxlen=self._window) for _ in range(num_pools)]
+        self._records: list[deque[Record]] = [deque(maxlen=self._window) for _ in pools]
 
     def add(self, pool_index: int, record: Record) -> None:
         records = self._records[pool_index]
@@ -49,27 +56,27 @@ class Recorder:
         pools = [list(records) for records in self._records]
 
         def table(field: str) -> np.ndarray:
-            return np.concatenate([np.stack([getattr(r.seen, field) for r in p], 1) for p in pools])
+            """`[pools, games, K + T]`."""
+            return np.array([[getattr(r.seen, field) for r in p] for p in pools]).swapaxes(1, 2)
 
         # What follows an action arrives with the next frame.
-        rewards = table("reward")[:, -length:]
-        ends = (table("game_over") | table("life_lost") & settings.cut_at_lost_life)[:, -length:]
-        unrolls = _split_into_unrolls(
+        rewards = table("reward")[..., -length:]
+        ends = (table("game_over") | table("life_lost") & settings.cut_at_lost_life)[..., -length:]
+        unrolls = self._split(
             [[record.choice for record in pool] for pool in pools],
             table("first"),
             rewards.clip(-1, 1) if settings.clip_rewards else rewards,
             np.where(ends, 0, settings.discount).astype(np.float32),
-            settings.batch_size,
         )
         pool_versions = [np.mean([r.version for r in pool[-length - 1 : -1]]) for pool in pools]
-        versions = np.repeat(pool_versions, len(rewards) // len(pools)).reshape(len(unrolls), -1)
+        versions = np.repeat(pool_versions, rewards.shape[1]).reshape(len(unrolls), -1)
         return [Batch(u, float(v.mean())) for u, v in zip(unrolls, versions, strict=True)]
 
 
-@partial(jax.jit, static_argnames="batch_size")
 def _split_into_unrolls(
     pools: list[list[Choice]], first: Array, rewards: Array, discounts: Array, batch_size: int
 ) -> list[Unroll]:
+    first, rewards, discounts = (jax.lax.collapse(x, 0, 2) for x in (first, rewards, discounts))
     over_time = [jax.tree.map(lambda *steps: jnp.stack(steps, axis=1), *pool) for pool in pools]
     choices = jax.tree.map(lambda *parts: jnp.concatenate(parts), *over_time)
     # The newest choice opens the next unroll. This one takes only its frame, to bootstrap from.

@@ -5,27 +5,12 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-import jax
-import numpy as np
-
-from nlrl.experiment.errors import UserError
 from nlrl.experiment.metrics import MetricsLog
 from nlrl.experiment.progress import ProgressBar
-from nlrl.impala.loop import Update
 
 Row = dict[str, Any]
 
 RECENT_GAMES = 100
-
-
-class Diverged(UserError):
-    """The loss, the gradient or the parameters are not finite."""
-
-    def __init__(self, what: str, frames: int) -> None:
-        super().__init__(
-            f"The {what} stopped being finite by frame {frames:,}. The last good checkpoint is "
-            "untouched.\nTry a lower --learning-rate or --precision float32, with a new --out."
-        )
 
 
 class Summary:
@@ -73,7 +58,7 @@ class Summary:
 
 
 class Reporter:
-    """Turns updates into rows, and passes those to the log, the summary and the progress bar."""
+    """Turns rounds into rows, and passes those to the log, the summary and the progress bar."""
 
     def __init__(self, log: MetricsLog, summary: Summary, bar: ProgressBar, started: float) -> None:
         """`started` is the `time.perf_counter` of the call to `train`. Training starts now."""
@@ -81,29 +66,15 @@ class Reporter:
         self._origin = started - summary.seconds
         self._previous = time.perf_counter()
 
-    def report(self, frames: int, updates: list[Update]) -> None:
-        """Waits for `updates`, which have brought the run to `frames`."""
-        means = _mean_metrics(updates)
-        if not np.isfinite(list(means.values())).all():
-            raise Diverged("loss or its gradient", frames)
+    def report(self, frames: int, metrics: Row) -> None:
+        """The round that has just brought the run to `frames`."""
         now = time.perf_counter()
         row = {
             "seconds": now - self._origin,
             "frames_per_second": (frames - self._summary.frames) / (now - self._previous),
-            **means,
+            **metrics,
         }
         self._previous = now
         self._log.write(frames, row)
         self._summary.add({"frames": frames, **row})
         self._bar.update(frames, str(self._summary))
-
-
-def _mean_metrics(updates: list[Update]) -> dict[str, float]:
-    metrics = jax.device_get([update.metrics for update in updates])
-    scores = [score for update in updates for score in update.scores]
-    return {
-        "games": len(scores),
-        **({"score": float(np.mean(scores))} if scores else {}),
-        "policy_lag": round(float(np.mean([update.policy_lag for update in updates])), 4),
-        **{name: float(np.mean([each[name] for each in metrics])) for name in metrics[0]},
-    }

@@ -12,11 +12,11 @@ import numpy as np
 
 from nlrl.envs.games import RECALL, count_actions, make_pools, match_game
 from nlrl.envs.pool import Layout, Pool
-from nlrl.experiment.devices import usable_cpus
+from nlrl.experiment.devices import usable_cpus, usable_devices
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.names import match_name
 from nlrl.experiment.run_folder import RunFolder
-from nlrl.impala.settings import Settings
+from nlrl.impala.settings import MAX_ENVS, Settings
 from nlrl.networks.actor_critic import NETWORKS, make_network
 from nlrl.networks.arithmetic import choose_arithmetic
 
@@ -28,7 +28,7 @@ TRAINING, EVALUATION = 1, 2
 # An accelerator runs one program at a time, so actors wait while it makes an update. These leave
 # each CPU several milliseconds of emulation to go on with, and cap the policy lag that that costs.
 ENVS_PER_CPU = 32
-MOST_DEFAULT_ENVS = 512
+MOST_DEFAULT_LAG = 16
 
 
 class Agent(NamedTuple):
@@ -54,21 +54,31 @@ def choose_layout(settings: Settings) -> Layout:
     """The counts that `settings` gives, and for the others those that suit this machine."""
     # On a CPU the network is the limit, and Recall has no emulator to keep busy.
     emulator_is_limit = not choose_arithmetic().on_host and settings.game != RECALL
-    wanted_envs = min(ENVS_PER_CPU * usable_cpus(), MOST_DEFAULT_ENVS) if emulator_is_limit else 1
-    unit = math.lcm(settings.batch_size, settings.pools or 1)
+    hosts, devices = jax.process_count(), sum(map(len, usable_devices()))
+    busy = min(ENVS_PER_CPU * usable_cpus() * hosts, MOST_DEFAULT_LAG * settings.batch_size)
+    unit = math.lcm(settings.batch_size, (settings.pools or 1) * hosts)
+    wanted_envs = min(busy, MAX_ENVS - unit + 1) if emulator_is_limit else 1
     envs = settings.envs or unit * math.ceil(wanted_envs / unit)
-    pools = settings.pools or math.gcd(envs, 4 if emulator_is_limit else 2)
+    envs_per_device = envs // math.gcd(settings.batch_size, devices)
+    pools = settings.pools or math.gcd(envs_per_device, 4 if emulator_is_limit else 2)
+    if settings.batch_size % hosts or envs % (pools * hosts):
+        raise UserError(
+            f"To split over {hosts} hosts, batch_size ({settings.batch_size}) and envs / pools "
+            f"({envs} / {pools}) must be multiples of {hosts}."
+        )
     return Layout(envs, pools, settings.threads or usable_cpus())
 
 
 def start_games(
-    settings: Settings, layout: Layout, seed: tuple[int, ...]
+    settings: Settings, layout: Layout, seed: tuple[int, ...], host: int = 0, hosts: int = 1
 ) -> tuple[list[Pool], jax.Array]:
-    """Pools of games, and a key for the actions taken in them."""
+    """One host's pools of games, and a key for the actions taken in each game."""
     # Hashed, since games take consecutive seeds, and runs with nearby seeds must share none.
     games, actions = np.random.SeedSequence(seed).generate_state(2)
-    pools = make_pools(settings.game, settings.rules, layout, int(games) % 2**30)
-    return pools, jax.random.key(actions)
+    own = dataclasses.replace(layout, envs=layout.envs // hosts)
+    start = host * own.envs
+    pools = make_pools(settings.game, settings.rules, own, int(games) % 2**30 + start)
+    return pools, jax.random.split(jax.random.key(actions), layout.envs)[start : start + own.envs]
 
 
 def build_network(settings: Settings, num_actions: int) -> nn.Module:

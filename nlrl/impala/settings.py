@@ -11,15 +11,24 @@ from nlrl.experiment.settings import STRICT, AnyCase, Count, Probability, Seed
 
 MAX_ENVS = 2**14
 
+WITHOUT_BEARING = "threads", "checkpoint_seconds", "wandb_project"
+"""The settings that have no bearing on a run's result, and so may change when it resumes."""
+
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
-class Settings:
-    """What to train, and how. Each field is also a flag of `nlrl train` and a key of its YAML."""
+class Subject:
+    """What to train."""
 
     game: str = "Breakout"
     """Any of EnvPool's Atari games, or Recall."""
     network: str = "3d-nonlocal"
     """impala, impala-8, 2d, 2d-nonlocal, 3d or 3d-nonlocal."""
+
+
+@dataclass(frozen=True, kw_only=True, config=STRICT)
+class Recipe:
+    """How to train it."""
+
     frames: Count = 200_000_000
     """Emulator frames to learn from, four to an agent step, such as 200M or 20k."""
     seed: Seed = 0
@@ -61,13 +70,15 @@ class Settings:
     """Of the gradient of the summed loss."""
 
     envs: Count | None = None
-    """Games in play, a multiple of the batch size. Default: to suit the machine."""
+    """Games in play on all hosts, a multiple of the batch size. Default: to suit the machine."""
     pools: Count | None = None
-    """Equal groups of games that take turns. Default: to suit the machine."""
+    """Equal groups of each host's games, which take turns. Default: to suit the machine."""
     threads: Count | None = None
     """Emulator threads in each pool. Default: the usable CPUs."""
     checkpoint_seconds: NonNegativeFloat = 300.0
     """Time between checkpoints."""
+    wandb_project: str | None = None
+    """Also log to this project of Weights & Biases."""
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:
@@ -93,3 +104,13 @@ class Settings:
     def total_updates(self) -> int:
         """The budget, rounded up to whole updates."""
         return -(-self.frames // self.frames_per_update)
+
+
+@dataclass(frozen=True, kw_only=True, config=STRICT)
+class Settings(Recipe, Subject):
+    """Each field is also a flag of `nlrl train` and a key of its YAML."""
+
+    @property
+    def name(self) -> str:
+        """Of the run's folder, unless it is given another."""
+        return f"{self.game}-{self.network}-{self.seed}"

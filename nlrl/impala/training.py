@@ -1,7 +1,10 @@
 """A training run: the loop, with a folder, a progress bar and checkpoints around it."""
 
 import dataclasses
+import sys
 import time
+from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +12,20 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from nlrl.experiment.devices import enable_compilation_cache
+from nlrl.experiment.checkpoints import Checkpoints
+from nlrl.experiment.devices import enable_compilation_cache, usable_devices
+from nlrl.experiment.hosts import from_all, from_leader, is_leader, require_same
 from nlrl.experiment.metrics import MetricsLog, read_metrics
 from nlrl.experiment.progress import ProgressBar
 from nlrl.experiment.run_folder import RunFolder, open_run
+from nlrl.experiment.settings import settings_as_dict
 from nlrl.experiment.signals import StopRequest
 from nlrl.impala.learner import TrainState, make_initializer
-from nlrl.impala.loop import ActorLearner, Update
-from nlrl.impala.report import Diverged, Reporter, Summary
+from nlrl.impala.loop import ActorLearner
+from nlrl.impala.report import Reporter, Summary
+from nlrl.impala.rounds import Diverged, Round, in_rounds
 from nlrl.impala.runs import TRAINING, build_network, choose_layout, complete_settings, start_games
-from nlrl.impala.settings import Settings
+from nlrl.impala.settings import WITHOUT_BEARING, Settings
 
 
 def train(
@@ -29,28 +36,57 @@ def train(
     `network` takes the place of `settings.network`: any Flax module from uint8 frames
     `[B, num_frames, H, W]` to logits `[B, A]` and values `[B]`. `num_frames` is 8 unless the
     module has an attribute of that name.
+
+    After `jax.distributed.initialize`, call it on every host. Only process 0 uses `out`, and the
+    others return no figures.
     """
+    if not isinstance(settings, Settings):
+        raise TypeError(f"Expected nlrl.Settings(...), not {type(settings).__name__}.")
     started = time.perf_counter()
     enable_compilation_cache()
-    settings = complete_settings(_keep_layout(settings, RunFolder(Path(out))), network)
-    may_change = "threads", "checkpoint_seconds"
-    with open_run(Path(out), settings, budget="frames", may_change=may_change) as run:
-        frames = run.checkpoints.latest_step() or 0
+    settings = _agree_on(settings, Path(out), network)
+    if not is_leader():
+        return _follow(settings, network)
+    with open_run(Path(out), settings, budget="frames", may_change=WITHOUT_BEARING) as run:
+        frames = _agree_on_start(settings, run.checkpoints)
         summary = Summary(frames, read_metrics(run.path))
         if frames < settings.frames:
             run.result_file.unlink(missing_ok=True)
             title = f"{settings.game} {settings.network}"
             with ProgressBar(title, settings.frames, frames, quiet=quiet) as bar:
-                loop = _prepare(run, settings, network, frames)
-                with MetricsLog(run.path, "frames", frames) as log:
-                    _learn(loop, run, settings, frames, Reporter(log, summary, bar, started))
+                loop = _prepare(settings, network, frames, run.checkpoints)
+                log = MetricsLog(run.path, "frames", frames, settings.wandb_project)
+                with log, StopRequest() as stop:
+                    rounds = in_rounds(loop, settings, frames, stop)
+                    _record(rounds, run, settings, Reporter(log, summary, bar, started))
         if not run.result_file.exists():
             run.write_result(summary.figures())
         return summary.figures()
 
 
-def _keep_layout(settings: Settings, run: RunFolder) -> Settings:
+def _follow(settings: Settings, network: nn.Module | None) -> dict[str, Any]:
+    """The leader's steps, without the folder."""
+    frames = _agree_on_start(settings, None)
+    if frames < settings.frames:
+        loop = _prepare(settings, network, frames, None)
+        with StopRequest() as stop:
+            deque(in_rounds(loop, settings, frames, stop), maxlen=0)
+            from_all(0)  # The leader joins in once it has saved.
+    return {}
+
+
+def _agree_on(settings: Settings, out: Path, network: nn.Module | None) -> Settings:
+    """Complete settings, with the leader's counts of games and pools."""
+    own = complete_settings(_keep_layout(settings, out) if is_leader() else settings, network)
+    envs, pools = from_leader(np.array([own.envs, own.pools])).tolist()
+    agreed = dataclasses.replace(own, envs=envs, pools=pools)
+    require_same({k: v for k, v in settings_as_dict(agreed).items() if k not in WITHOUT_BEARING})
+    return agreed
+
+
+def _keep_layout(settings: Settings, out: Path) -> Settings:
     """A run that moves to another machine keeps its games and pools, and so its policy lag."""
+    run = RunFolder(out)
     if not run.config_file.exists() or settings.envs or settings.pools:
         return settings
     stored = run.read_settings(Settings)
@@ -59,38 +95,47 @@ def _keep_layout(settings: Settings, run: RunFolder) -> Settings:
     return dataclasses.replace(settings, envs=stored.envs, pools=stored.pools)
 
 
+def _agree_on_start(settings: Settings, checkpoints: Checkpoints | None) -> int:
+    """The frames of the leader's newest checkpoint. Updates are sent, as they fit in an int32."""
+    frames = (checkpoints.latest_step() if checkpoints else None) or 0
+    return int(from_leader(frames // settings.frames_per_update)) * settings.frames_per_update
+
+
 def _prepare(
-    run: RunFolder, settings: Settings, network: nn.Module | None, frames: int
+    settings: Settings, network: nn.Module | None, frames: int, checkpoints: Checkpoints | None
 ) -> ActorLearner:
     # An emulator's state cannot be saved, so a resumed run starts games that it has not played.
-    pools, key = start_games(settings, choose_layout(settings), (settings.seed, TRAINING, frames))
+    seed, layout = (settings.seed, TRAINING, frames), choose_layout(settings)
+    pools, keys = start_games(settings, layout, seed, jax.process_index(), jax.process_count())
     network = network or build_network(settings, pools[0].num_actions)
     init = make_initializer(network, settings, pools[0].frame_shape)
-    init_key = jax.random.key(settings.seed)
-    state = run.checkpoints.load(init.trace(init_key).out_info) if frames else init(init_key)
-    return ActorLearner(network, settings, jax.device_put(state), pools, key)
+    key = jax.random.key(settings.seed)
+    state = checkpoints.load(init.trace(key).out_info) if checkpoints and frames else init(key)
+    loop = ActorLearner(network, settings, from_leader(state), pools, keys)
+    _mention_idle_devices(loop.mesh.size)
+    return loop
 
 
-def _learn(
-    loop: ActorLearner, run: RunFolder, settings: Settings, frames: int, reporter: Reporter
+def _mention_idle_devices(used: int) -> None:
+    present = sum(map(len, usable_devices()))
+    if used < present:
+        print(
+            f"Using {used} of {present} devices. To use all, make batch_size and envs / pools "
+            f"multiples of {present}.",
+            file=sys.stderr,
+        )
+
+
+def _record(
+    rounds: Iterable[Round], run: RunFolder, settings: Settings, reporter: Reporter
 ) -> None:
-    unreported: list[Update] = []
     saved_at = time.monotonic()
-    with StopRequest() as stop:
-        for update in loop:
-            frames += settings.frames_per_update
-            unreported.append(update)
-            # Reading metrics waits for the device, so it is done only once a round.
-            if not (update.ends_round or stop or frames >= settings.frames):
-                continue
-            reporter.report(frames, unreported)
-            unreported.clear()
-            stopping = bool(stop) or frames >= settings.frames
-            if stopping or time.monotonic() - saved_at >= settings.checkpoint_seconds:
-                _save(run, frames, update.state)
-                saved_at = time.monotonic()
-            if stopping:
-                break
+    for frames, metrics, state, is_last in rounds:
+        reporter.report(frames, metrics)
+        if is_last or time.monotonic() - saved_at >= settings.checkpoint_seconds:
+            _save(run, frames, state)
+            saved_at = time.monotonic()
+    from_all(0)  # No host may leave, and so end the others, before the last checkpoint is whole.
 
 
 def _save(run: RunFolder, frames: int, state: TrainState) -> None:

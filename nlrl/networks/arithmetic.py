@@ -1,10 +1,12 @@
 """How to compute on each kind of device. No other module asks what the device is."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from nlrl.experiment.devices import default_device
 
@@ -44,3 +46,12 @@ def piece_size(batch_shape: tuple[int, ...]) -> int:
         return count
     most = max(1, _PIECE_PIXELS // pixels_each)
     return max(size for size in range(1, most + 1) if count % size == 0)
+
+
+def in_pieces(function: Callable[..., Array], frames: Array, *others: Array) -> Array:
+    """`function` of a batch, which must treat each of its members alone, a piece at a time."""
+    size = piece_size(frames.shape)
+    if size == len(frames):
+        return function(frames, *others)
+    pieces = [x.reshape(-1, size, *x.shape[1:]) for x in (frames, *others)]
+    return jax.lax.collapse(jax.lax.map(lambda piece: function(*piece), pieces), 0, 2)

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from nlrl import Settings
+from nlrl import Settings, Unroll
 
 
 class Tiny(nn.Module):
@@ -28,6 +28,19 @@ def tiny_settings(updates=6, **changes):
 
 def random_frames(*shape, seed=0):
     return np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
+
+
+def random_unroll(settings, num_frames):
+    generator, steps = np.random.default_rng(0), (settings.batch_size, settings.unroll_length)
+    frames = random_frames(steps[0], num_frames + steps[1], 6, 6)
+    return Unroll(
+        frames=frames,
+        first=generator.random(frames.shape[:2]) < 0.1,
+        actions=generator.integers(2, size=steps, dtype=np.int32),
+        log_probs=np.full(steps, np.log(0.5), np.float32),
+        rewards=generator.normal(size=steps).astype(np.float32),
+        discounts=np.full(steps, 0.9, np.float32),
+    )
 
 
 def random_params(module, example, seed=0):

@@ -96,4 +96,5 @@ def test_every_public_name_exists():
 
 @pytest.mark.parametrize("preset", sorted(ROOT.glob("configs/nlrl/*.yaml")), ids=lambda p: p.name)
 def test_presets_load_and_differ_from_the_defaults(preset):
-    assert load_settings(nlrl.Settings, preset) != nlrl.Settings()
+    kind = nlrl.SweepSettings if "nlrl sweep" in preset.read_text() else nlrl.Settings
+    assert load_settings(kind, preset) != kind()

@@ -27,9 +27,8 @@ def pool_of_lengths(lengths):
 
 def test_each_emulator_plays_its_share_so_short_games_are_not_favoured():
     params = Tiny().init(jax.random.key(0), np.zeros((1, 8, 1, 1)))
-    (actor,) = make_actors(
-        Tiny(), params, [pool_of_lengths(np.array([4, 1, 20]))], jax.random.key(0)
-    )
+    keys = jax.random.split(jax.random.key(0), 3)
+    (actor,) = make_actors(Tiny(), params, [pool_of_lengths(np.array([4, 1, 20]))], keys)
     pictures = []
     assert sorted(play_games(actor, params, 7, pictures)) == [3, 3, 12, 12, 12, 60, 60]
     assert len(pictures) == 5

@@ -6,16 +6,8 @@ import pytest
 
 import nlrl
 from nlrl.impala.learner import loss_and_gradient, make_optimizer
-from nlrl.impala.loop import blank_unroll
 from nlrl.networks import arithmetic
-from tests.nlrl.helpers import Tiny, random_frames, random_params, tiny_settings
-
-
-def random_unroll(settings, num_frames):
-    blank = blank_unroll(settings, num_frames, (6, 6))
-    rewards = np.random.default_rng(0).normal(size=blank.rewards.shape).astype(np.float32)
-    frames = random_frames(*blank.frames.shape)
-    return blank._replace(frames=frames, rewards=rewards, discounts=blank.discounts + 0.9)
+from tests.nlrl.helpers import Tiny, random_params, random_unroll, tiny_settings
 
 
 def test_the_optimizer_is_tensorflow_1s_rmsprop_with_clipping_and_a_falling_rate():
@@ -53,3 +45,21 @@ def test_a_step_lowers_the_loss_and_reuses_the_states_memory():
     assert after["learning_rate"] == pytest.approx(1e-4 * 5 / 6)
     assert third.updates == 2
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(first))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"frames": np.zeros((4, 9, 6, 6), np.uint8)}, r"8 frames, frames must .*\(4, 13, 6, 6"),
+        ({"rewards": np.zeros((5, 4))}, r"rewards must have the shape \(4, 5\), not \(5, 4\)"),
+        ({"actions": np.zeros(20, int)}, r"actions of shape \[B, T\]"),
+        ({"first": np.zeros((4, 13), int)}, "bool `first`"),
+    ],
+)
+def test_a_wrong_unroll_is_refused_at_the_call(change, message):
+    settings = tiny_settings()
+    state = nlrl.init_state(Tiny(), settings, jax.random.key(0), (6, 6))
+    with pytest.raises(ValueError, match=message):
+        nlrl.make_learner_step(Tiny(), settings)(
+            state, random_unroll(settings, 8)._replace(**change)
+        )

@@ -61,7 +61,8 @@ class Table(nn.Module):
 def make_loop(network, pools, **changes):
     settings = nlrl.Settings(**{"batch_size": 2, "unroll_length": 7} | changes)
     state = nlrl.init_state(network, settings, jax.random.key(0), (1, 2))
-    return ActorLearner(network, settings, state, pools, jax.random.key(1)), settings
+    keys = jax.random.split(jax.random.key(1), len(pools) * pools[0].size)
+    return ActorLearner(network, settings, state, pools, keys), settings
 
 
 def unrolls_learned(loop, count):

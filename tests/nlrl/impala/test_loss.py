@@ -69,5 +69,5 @@ def test_worked_numbers():
 
 
 def test_values_without_the_bootstrap_are_refused():
-    with pytest.raises(AssertionError, match=r"expected \(1, 2\)"):
+    with pytest.raises(ValueError, match=r"expected \(1, 2\)"):
         vtrace_loss(np.zeros((1, 2, 2)), np.zeros((1, 1)), one_step())

@@ -1,0 +1,1 @@
+"""The score table and learning curves of a folder of runs."""

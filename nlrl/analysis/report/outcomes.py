@@ -1,0 +1,124 @@
+"""What has become of each run under a folder, and which runs are seeds of one experiment."""
+
+import dataclasses
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from nlrl.analysis.report.curves import Curve, read_curve
+from nlrl.analysis.settings import FAILURE, PLAN, SweepSettings
+from nlrl.experiment.errors import UserError
+from nlrl.experiment.files import read_json
+from nlrl.experiment.metrics import read_metrics
+from nlrl.experiment.run_folder import RunFolder
+from nlrl.experiment.settings import load_settings, settings_as_dict
+from nlrl.impala.settings import WITHOUT_BEARING, Settings
+from nlrl.networks.actor_critic import NETWORKS
+
+_SAME_EXPERIMENT = {"network", "seed", "envs", "pools", *WITHOUT_BEARING}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    settings: Settings | None
+    """None if they cannot be read."""
+    frames: int = 0
+    curve: Curve | None = None
+    scores: list[float] | None = None
+    """Of its evaluation's games, if it has finished and they were played after that."""
+    trouble: str | None = None
+    """Why it has no scores."""
+
+
+class Experiment(NamedTuple):
+    """One game and one recipe."""
+
+    game: str
+    title: str
+    """The game, and the settings in which this differs from others on it."""
+    seeds: dict[str, list[Outcome]]
+    """For each network."""
+
+
+def read_outcomes(folder: Path) -> list[Outcome]:
+    """Those of the runs in and under `folder`, and of those that a sweep has yet to start."""
+    planned = {
+        plan.parent / run.name: run
+        for plan in folder.rglob(PLAN)
+        for run in load_settings(SweepSettings, plan).runs()
+    }
+    found = {file.parent for file in folder.rglob("config.yaml")}
+    # W&B keeps a config.yaml of its own inside a run.
+    found = {path for path in found if found.isdisjoint(path.parents)}
+    outcomes = [_read(path, folder, planned.get(path)) for path in sorted(found | set(planned))]
+    if not any(outcome.settings for outcome in outcomes):
+        cause = f" ({outcomes[0].trouble})" if outcomes else ""
+        raise UserError(
+            f"{folder} holds no run of nlrl{cause}. Give the --out of a sweep or a run."
+        )
+    return _without_copies(outcomes)
+
+
+def group_into_experiments(outcomes: list[Outcome]) -> list[Experiment]:
+    groups: dict[tuple, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
+    for outcome in outcomes:
+        if outcome.settings:
+            groups[_recipe(outcome.settings)][outcome.settings.network].append(outcome)
+    order = {name: place for place, name in enumerate(NETWORKS)}
+    experiments = []
+    for recipe, networks in groups.items():
+        game = dict(recipe)["game"]
+        rivals = [set(other) for other in groups if ("game", game) in other]
+        own = ", ".join(f"{k} {v}" for k, v in recipe if (k, v) not in set.intersection(*rivals))
+        seeds = dict(sorted(networks.items(), key=lambda item: order.get(item[0], len(order))))
+        experiments.append(Experiment(game, f"{game} ({own})" if own else game, seeds))
+    return sorted(experiments, key=lambda experiment: experiment.title)
+
+
+def _recipe(settings: Settings) -> tuple:
+    return tuple((k, v) for k, v in settings_as_dict(settings).items() if k not in _SAME_EXPERIMENT)
+
+
+def _read(path: Path, root: Path, planned: Settings | None) -> Outcome:
+    name = root.resolve().name if path == root else path.relative_to(root).as_posix()
+    if not RunFolder(path).config_file.exists():
+        return Outcome(name, planned, trouble=_failure(path) or "not started")
+    try:
+        return _read_started(name, RunFolder(path))
+    except (UserError, KeyError) as error:
+        return Outcome(name, planned, trouble=f"unreadable: {str(error).splitlines()[0]}")
+
+
+def _read_started(name: str, run: RunFolder) -> Outcome:
+    settings, rows = run.read_settings(Settings), read_metrics(run.path)
+    frames = rows[-1]["frames"] if rows else 0
+    outcome = Outcome(name, settings, frames, read_curve(rows))
+    evaluation = read_json(run.path / "eval.json") if (run.path / "eval.json").exists() else {}
+    if not run.result_file.exists():
+        trouble = f"unfinished, at {frames / settings.frames:.0%} of its frames"
+    elif evaluation.get("frames") != frames:
+        trouble = "finished but not scored: run nlrl eval on it"
+    else:
+        return dataclasses.replace(outcome, scores=evaluation["scores"])
+    return dataclasses.replace(outcome, trouble=_failure(run.path) or trouble)
+
+
+def _failure(path: Path) -> str | None:
+    if not (path / FAILURE).is_file():
+        return None
+    return "failed: " + (path / FAILURE).read_text(encoding="utf-8").partition("\n")[0]
+
+
+def _without_copies(outcomes: list[Outcome]) -> list[Outcome]:
+    """Two runs with one seed are one sample, and must not narrow an interval."""
+    originals: dict[tuple, str] = {}
+    kept = []
+    for outcome in outcomes:
+        if outcome.settings and outcome.scores:
+            key = _recipe(outcome.settings), outcome.settings.network, outcome.settings.seed
+            if (original := originals.setdefault(key, outcome.name)) != outcome.name:
+                outcome = Outcome(outcome.name, None, trouble=f"the same run as {original}")
+        kept.append(outcome)
+    return kept

@@ -1,0 +1,79 @@
+"""Trains and scores every run of a sweep, or one part of them, each in a folder of its own."""
+
+import contextlib
+import dataclasses
+import sys
+import traceback
+from pathlib import Path
+
+import filelock
+import jax
+
+from nlrl.analysis.evaluation import evaluate
+from nlrl.analysis.settings import FAILURE, PLAN, Grid, SweepSettings
+from nlrl.envs.games import match_game
+from nlrl.experiment.errors import UserError
+from nlrl.experiment.files import read_json, write_text, writing_in
+from nlrl.experiment.names import match_name
+from nlrl.experiment.run_folder import refuse_other_settings, write_settings
+from nlrl.impala.settings import WITHOUT_BEARING, Settings
+from nlrl.impala.training import train
+from nlrl.networks.actor_critic import NETWORKS
+
+
+def sweep(
+    settings: SweepSettings, out: str | Path, *, part: tuple[int, int] = (1, 1), quiet: bool = False
+) -> dict[str, str]:
+    """Does, or resumes, part K of N of the runs. Returns the error of each run that failed."""
+    (index, parts), out = part, Path(out)
+    if not 1 <= index <= parts:
+        raise UserError(f"There is no part {index}/{parts}. Parts are numbered from 1.")
+    settings = _with_matched_names(settings)
+    _store_plan(settings, out)
+    runs, failures = settings.runs()[index - 1 :: parts], {}
+    for number, run in enumerate(runs, 1):
+        if not quiet:
+            print(f"Run {number} of {len(runs)}: {run.name}", file=sys.stderr)
+        if error := _attempt(run, out / run.name, settings.episodes, quiet):
+            failures[run.name] = error
+    return failures
+
+
+def _with_matched_names(settings: SweepSettings) -> SweepSettings:
+    games = dict.fromkeys(map(match_game, settings.games))
+    networks = dict.fromkeys(match_name(name, NETWORKS, "network") for name in settings.networks)
+    return dataclasses.replace(settings, games=tuple(games), networks=tuple(networks))
+
+
+def _store_plan(settings: SweepSettings, out: Path) -> None:
+    """A sweep may gain games, networks and seeds, but all its runs share one recipe."""
+    may_change = [*WITHOUT_BEARING, "seed", *(field.name for field in dataclasses.fields(Grid))]
+    with writing_in(out), filelock.FileLock(out / ".sweep.lock"):
+        if (out / PLAN).exists():
+            refuse_other_settings(out / PLAN, settings, "frames", may_change)
+        write_settings(out / PLAN, settings)
+
+
+def _attempt(settings: Settings, folder: Path, episodes: int, quiet: bool) -> str | None:
+    """The error in one line, if the run fails. Ctrl-C and SIGTERM stop the whole sweep."""
+    try:
+        (folder / FAILURE).unlink(missing_ok=True)
+        frames = train(settings, folder, quiet=quiet)["frames"]
+        scored = read_json(folder / "eval.json") if (folder / "eval.json").exists() else {}
+        if (scored.get("frames"), scored.get("episodes")) != (frames, episodes):
+            evaluate(folder, episodes=episodes, quiet=quiet)
+    except Exception as error:
+        return _record_failure(folder, error)
+    finally:
+        jax.clear_caches()  # Or each run's compiled programs would stay in memory.
+    return None
+
+
+def _record_failure(folder: Path, error: Exception) -> str:
+    kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+    line = kind + str(error).partition("\n")[0]
+    # Where the folder itself is the trouble, the line that is returned has to do.
+    with contextlib.suppress(OSError):
+        folder.mkdir(exist_ok=True)
+        write_text(folder / FAILURE, f"{line}\n\n{''.join(traceback.format_exception(error))}")
+    return line
