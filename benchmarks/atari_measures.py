@@ -1,49 +1,33 @@
-"""The measurements of `benchmarks.atari`. Each expects a process of its own."""
+"""The measurements of `benchmarks.atari`. Each public function expects a process of its own."""
 
 import dataclasses
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 
 import nlrl
+from benchmarks.harness import Measurement, Options, peak_device_gb, peak_host_gb, seconds, tracing
+from benchmarks.limits import count_flops, matmul_flops_per_second
 from benchmarks.plain import PlainNetwork, WaitingPool
 from nlrl.envs.pool import FRAMES_PER_STEP, Pool
-from nlrl.experiment.devices import describe_machine
 from nlrl.impala.actor import make_actors
 from nlrl.impala.learner import make_initializer
 from nlrl.impala.loop import ActorLearner
-from nlrl.impala.runs import TRAINING, build_network, choose_layout, complete_settings, start_games
+from nlrl.impala.runs import TRAINING, build_network, choose_layout, start_games
 from nlrl.impala.settings import Settings
+from nlrl.networks.actor_critic import frames_seen, unroll_network
 
-RECALL_GAMES = 1000
-
-
-def seconds_per_call(function: Callable[[], object], seconds: float) -> float:
-    """The mean over as many calls as fill `seconds`, and at least one."""
-    start, calls = time.perf_counter(), 0
-    while not calls or time.perf_counter() - start < seconds:
-        function()
-        calls += 1
-    return (time.perf_counter() - start) / calls
+RECALL_FRAMES, RECALL_GAMES = 300_000, 1000
 
 
-def machine(settings: Settings) -> dict[str, Any]:
-    settings = complete_settings(settings)
-    return {
-        **describe_machine(),
-        "game": settings.game,
-        "layout": dataclasses.asdict(choose_layout(settings)),
-    }
-
-
-def emulator_alone(settings: Settings, seconds: float) -> float:
-    """Frames/s of the trainer's own pools, taking turns at random actions."""
+def machine(settings: Settings, options: Options) -> tuple[Measurement, float]:
+    """The trainer's own pools taking turns at random actions, and one device's peak flops/s."""
     layout = choose_layout(settings)
     pools, _ = start_games(settings, layout, (settings.seed, TRAINING))
     generator = np.random.default_rng(0)
@@ -53,75 +37,108 @@ def emulator_alone(settings: Settings, seconds: float) -> float:
             pool.receive()
             pool.send(generator.integers(pool.num_actions, size=pool.size))
 
-    seconds_per_call(step_all, 1)
-    return layout.envs * FRAMES_PER_STEP / seconds_per_call(step_all, seconds)
+    seconds(step_all, at_least=0.5)
+    rates = layout.envs * FRAMES_PER_STEP / _sample(step_all, options)
+    emulator = Measurement(f"{settings.game} alone", "EnvPool", "frames/s", rates.tolist())
+    return emulator, matmul_flops_per_second(build_network(settings, num_actions=1).dtype)
 
 
-def training(settings: Settings, seconds: float, plain: bool) -> dict[str, float]:
-    """End to end, then the learner and the actor alone, with a cold compiler."""
-    if plain:
-        settings = dataclasses.replace(settings, envs=settings.batch_size, pools=1)
-        jax.config.update("jax_default_matmul_precision", "float32")
-    jax.config.update("jax_enable_compilation_cache", False)
-    pools, key = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
+def ours(settings: Settings, options: Options, emulator: float, peak: float) -> list[Measurement]:
+    pools, keys = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
     network = build_network(settings, pools[0].num_actions)
-    if plain:
-        network = PlainNetwork(settings.network, pools[0].num_actions)
-        pools = [WaitingPool(pools[0])]
+    loop, (training, learner) = _train("nlrl", network, settings, pools, keys, options)
+    learning, acting = _flops_per_frame(network, loop, settings)
+    peak *= loop.mesh.size
+    return [
+        dataclasses.replace(training, limit=min(emulator, peak / (learning + acting))),
+        dataclasses.replace(learner, limit=peak / learning),
+        Measurement(
+            "Actor step", settings.network, "ms", _actor_ms(network, loop, pools[0], options)
+        ),
+    ]
 
+
+def plain(settings: Settings, options: Options) -> list[Measurement]:
+    jax.config.update("jax_default_matmul_precision", "float32")
+    settings = dataclasses.replace(settings, envs=settings.batch_size, pools=1)
+    (pool,), keys = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
+    network = PlainNetwork(settings.network, pool.num_actions)
+    _, found = _train("plain", network, settings, [WaitingPool(pool)], keys, options)
+    return [dataclasses.replace(each, against="nlrl") for each in found]
+
+
+def recall_score(network: str) -> Measurement:
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Settings(game="Recall", network=network, frames=RECALL_FRAMES)
+        nlrl.train(settings, folder, quiet=True)
+        score = nlrl.evaluate(folder, episodes=RECALL_GAMES, quiet=True)["mean"]
+    return Measurement("Recall after 300k frames", network, "score", [score])
+
+
+def _train(
+    name: str,
+    network: nn.Module,
+    settings: Settings,
+    pools: list[Pool],
+    keys: Any,
+    options: Options,
+) -> tuple[ActorLearner, list[Measurement]]:
+    """End to end, then the learner alone. The compiler starts cold."""
+    jax.config.update("jax_enable_compilation_cache", False)
     start = time.perf_counter()
-    state = make_initializer(network, settings, pools[0].frame_shape)(key)
-    loop = ActorLearner(network, settings, state, pools, key)
+    state = make_initializer(network, settings, pools[0].frame_shape)(jax.random.key(0))
+    loop = ActorLearner(network, settings, state, pools, keys)
     compile_seconds = time.perf_counter() - start
 
-    return {
-        "end_to_end": _end_to_end(loop, settings, seconds),
-        "learner": _learner_alone(loop, settings, seconds / 2),
-        **_actor_alone(network, loop.state.params, pools[0], seconds / 4),
-        "compile_seconds": compile_seconds,
-        **_peak_memory(),
-    }
+    one_round = partial(next, (update.metrics for update in loop if update.ends_round))
+    seconds(one_round)
+    frames = len(keys) * settings.unroll_length * FRAMES_PER_STEP
+    rates = frames / _sample(one_round, options)
+    with tracing(options, f"{settings.network}-{name}"):
+        if options.trace:
+            seconds(one_round)
+    training = Measurement(
+        f"Training {settings.network}",
+        name,
+        "frames/s",
+        rates.tolist(),
+        compile_seconds=compile_seconds,
+        host_gb=peak_host_gb(),
+        device_gb=peak_device_gb(),
+    )
+    one_update = partial(loop.learn, loop.recorder.batches()[0].unroll)
+    rates = settings.frames_per_update / _sample(one_update, options)
+    return loop, [
+        training,
+        Measurement(f"Learner of {settings.network}", name, "frames/s", rates.tolist()),
+    ]
 
 
-def recall_score(network: str, frames: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        nlrl.train(Settings(game="Recall", network=network, frames=frames), folder, quiet=True)
-        return nlrl.evaluate(folder, episodes=RECALL_GAMES, quiet=True)["mean"]
-
-
-def _end_to_end(loop: ActorLearner, settings: Settings, seconds: float) -> float:
-    rounds = (update for update in loop if update.ends_round)
-
-    def one_round() -> None:
-        jax.block_until_ready(next(rounds).metrics)
-
-    one_round()
-    frames = choose_layout(settings).envs * settings.unroll_length * FRAMES_PER_STEP
-    return frames / seconds_per_call(one_round, seconds)
-
-
-def _learner_alone(loop: ActorLearner, settings: Settings, seconds: float) -> float:
-    unroll = loop.recorder.batches()[0].unroll
-    each = seconds_per_call(lambda: jax.block_until_ready(loop.learn(unroll)), seconds)
-    return settings.frames_per_update / each
-
-
-def _actor_alone(network: Any, params: Any, pool: Pool, seconds: float) -> dict[str, float]:
+def _actor_ms(network: nn.Module, loop: ActorLearner, pool: Pool, options: Options) -> list[float]:
     """From one pool's frames on the host to its actions on the host."""
-    (actor,) = make_actors(network, params, [pool], jax.random.key(0))
+    keys = jax.random.split(jax.random.key(0), pool.size)
+    (actor,) = make_actors(network, loop.state.params, [pool], keys, loop.mesh)
     seen = pool.receive()
 
     def act() -> None:
-        np.asarray(actor.act(params, seen).actions)
+        np.asarray(actor.act(loop.state.params, seen).actions)
 
     act()
-    latency = seconds_per_call(act, seconds)
-    return {"actor_latency_ms": 1000 * latency, "actor": pool.size * FRAMES_PER_STEP / latency}
+    return (1000 * _sample(act, options)).tolist()
 
 
-def _peak_memory() -> dict[str, float]:
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peaks = {"host_gb": resident * (1 if sys.platform == "darwin" else 1024) / 1e9}
-    if device := jax.local_devices()[0].memory_stats():
-        peaks["device_gb"] = device["peak_bytes_in_use"] / 1e9
-    return peaks
+def _flops_per_frame(
+    network: nn.Module, loop: ActorLearner, settings: Settings
+) -> tuple[float, float]:
+    """Of learning, where a gradient is two more passes, and of acting."""
+    unroll, params = loop.recorder.batches()[0].unroll, loop.state.params
+    with jax.default_device("cpu"):  # The flops inside cuDNN's attention cannot be counted.
+        forward = count_flops(partial(unroll_network, network), params, unroll.frames, unroll.first)
+        acting = count_flops(network.apply, params, unroll.frames[:1, : frames_seen(network)])
+    return 3 * forward / settings.frames_per_update, acting / FRAMES_PER_STEP
+
+
+def _sample(work: Callable[[], object], options: Options) -> np.ndarray:
+    """Seconds for one call, `repeats` times."""
+    at_least = 0.1 if options.quick else 1
+    return np.array([seconds(work, at_least) for _ in range(options.repeats)])

@@ -29,7 +29,9 @@ _DETAILS = {"compile_seconds": "Compile s", "host_gb": "Host GB", "device_gb": "
 
 def main(name: str, description: str | None, kind: type, measure: Benchmark) -> NoReturn:
     """The command of the benchmark `measure`, with a flag for each field of its options `kind`."""
-    parser = Parser(prog=f"python -m benchmarks.{name}", description=description)
+    parser = Parser(
+        prog=f"python -m benchmarks.{name}".removesuffix(".all"), description=description
+    )
     add_settings_flags(parser, kind, config=False)
 
     def handle(arguments: argparse.Namespace) -> None:

@@ -1,0 +1,100 @@
+import os
+import signal
+
+import pytest
+
+import nlrl
+from nlrl.analysis import sweeps
+from nlrl.cli import main
+from nlrl.experiment.errors import Interrupted
+from nlrl.experiment.settings import load_settings
+from nlrl.impala import training
+from tests.nlrl.helpers import ROOT, Tiny
+
+SMALL = "--games recall --frames 160 --batch-size 4 --unroll-length 5 --episodes 4"
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The names of the runs that are asked for, with no training done."""
+    names = []
+    monkeypatch.setattr(
+        sweeps, "train", lambda run, *_, **__: names.append(run.name) or {"frames": 1}
+    )
+    monkeypatch.setattr(sweeps, "evaluate", lambda *_, **__: None)
+    monkeypatch.setattr("jax.clear_caches", lambda: None)
+    return names
+
+
+def test_a_sweep_goes_past_a_failure_lists_it_and_resumes(tmp_path, monkeypatch, capsys):
+    def build(settings, num_actions):
+        built.append(settings.name)
+        return Tiny(num_actions) if is_mended or settings.network == "3d" else 1 / 0
+
+    built, is_mended = [], False
+    monkeypatch.setattr(training, "build_network", build)
+    monkeypatch.setattr("nlrl.impala.runs.build_network", lambda *_: Tiny())
+    monkeypatch.setattr("jax.clear_caches", lambda: None)
+    command = [
+        "sweep",
+        *SMALL.split(),
+        "--networks",
+        "2D,3d",
+        "--seeds",
+        "1",
+        "--out",
+        str(tmp_path),
+    ]
+    assert main(command) == 1
+    assert "Recall-2d-0: ZeroDivisionError: division by zero" in capsys.readouterr().err
+    tables = nlrl.report(tmp_path)
+    assert [row["Seeds"] for row in tables["Scores"]] == [0, 1]
+    assert tables["Runs left out"][0]["Why"].startswith("failed: ZeroDivisionError")
+
+    scored_at, is_mended = (tmp_path / "Recall-3d-0" / "eval.json").stat().st_mtime_ns, True
+    assert main(command) == 0
+    assert built == ["Recall-2d-0", "Recall-3d-0", "Recall-2d-0"]
+    assert (tmp_path / "Recall-3d-0" / "eval.json").stat().st_mtime_ns == scored_at
+    assert "Runs left out" not in nlrl.report(tmp_path)
+
+
+@pytest.mark.parametrize("parts", [1, 8, 100])
+def test_the_parts_of_the_papers_sweep_cover_each_run_once(tmp_path, trained, parts):
+    settings = load_settings(nlrl.SweepSettings, ROOT / "configs/nlrl/paper.yaml")
+    for part in range(1, parts + 1):
+        assert not nlrl.sweep(settings, tmp_path, part=(part, parts), quiet=True)
+    games = "Amidar", "Breakout", "Centipede", "Krull", "Seaquest"
+    assert sorted(trained) == sorted(
+        f"{game}-{name}-{seed}" for game in games for name in nlrl.NETWORKS for seed in range(3)
+    )
+    assert load_settings(nlrl.SweepSettings, tmp_path / "sweep.yaml") == settings
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--part 0/2", "no part 0/2"),
+        ("--part 3", "takes K/N"),
+        ("--networks 3d 4d", "Unknown network '4d'"),
+        ("--learning-rate 1e-3", "learning_rate is 0.0006 there and 0.001 here"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_run(tmp_path, trained, capsys, flags, message):
+    command = ["sweep", *SMALL.split(), "--out", str(tmp_path)]
+    assert main([*command, "--seeds", "1"]) == 0
+    trained.clear()
+    assert main([*command, *flags.split()]) == 1
+    assert message in capsys.readouterr().err
+    assert not trained
+
+
+def test_a_signal_stops_the_whole_sweep_and_is_no_failure(tmp_path, monkeypatch):
+    def train(*_, **__):
+        with training.StopRequest():
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(sweeps, "train", train)
+    monkeypatch.setattr("jax.clear_caches", lambda: None)
+    with pytest.raises(Interrupted):
+        nlrl.sweep(nlrl.SweepSettings(games="Recall"), tmp_path)
+    assert not list(tmp_path.rglob("failure.txt"))

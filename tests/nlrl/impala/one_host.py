@@ -1,0 +1,60 @@
+"""What each process of `test_hosts` runs: one update from a fixed batch, then a short run."""
+
+import argparse
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+import nlrl
+from nlrl.experiment.checkpoints import Checkpoints
+from nlrl.experiment.cluster import Cluster
+from nlrl.experiment.command_line import add_settings_flags, settings_from_flags
+from nlrl.experiment.hosts import is_leader, joined
+from nlrl.impala.learner import make_optimizer
+from nlrl.impala.placement import COPIED, SPLIT, across_hosts, make_mesh, on_this_host, place
+from nlrl.networks.stages import Downsample
+from tests.nlrl.helpers import Tiny, random_params, random_unroll, tiny_settings
+
+MINE = Tiny()
+
+
+class Small(nn.Module):
+    """The library's own convolution, pool and block, few enough to compile quickly."""
+
+    @nn.compact
+    def __call__(self, frames):
+        x = nlrl.NonLocalBlock()(Downsample(4)(frames[..., None] / 255)).reshape(len(frames), -1)
+        return nn.Dense(2)(x), nn.Dense(1)(x)[:, 0]
+
+
+def settings(updates):
+    # No clipping, which would hide a gradient that is too large by the number of devices.
+    return tiny_settings(updates, batch_size=8, frames=160 * updates, pools=2, max_grad_norm=1e9)
+
+
+def update_and_train(out):
+    mesh, whole = make_mesh(8), random_unroll(settings(1), 8)
+    own = jax.tree.map(lambda x: np.split(x, jax.process_count())[jax.process_index()], whole)
+    params = random_params(Small(), whole.frames[:, :8])
+    state = nlrl.TrainState(params, make_optimizer(settings(1)).init(params), np.int32(0))
+    inputs = [
+        across_hosts(place(tree, mesh, spec), mesh, spec)
+        for tree, spec in [(state, COPIED), (own, SPLIT)]
+    ]
+    state, metrics = on_this_host(nlrl.make_learner_step(Small(), settings(1), mesh)(*inputs), mesh)
+    update = {"params": state.params, "metrics": metrics, "devices": mesh.size}
+    if is_leader():
+        Checkpoints(out / "update").save(0, update)
+    nlrl.train(settings(updates=6), out / "run", network=MINE, quiet=True)
+    return update
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("out", type=Path)
+    add_settings_flags(parser, Cluster, config=False)
+    arguments = parser.parse_args()
+    with joined(settings_from_flags(Cluster, arguments)):
+        update_and_train(arguments.out)
