@@ -1,43 +1,62 @@
 """DoorKey-16x16 under random actions in each simulator, with resets and 7×7 observations.
 
-Each maker takes actions `[T, B]` and returns a function that plays them. The time limit is `T`
-everywhere, so that every environment is reset about once in each call.
+Each maker takes actions `[T, B]`. The time limit is `T` everywhere, so that every environment is
+reset about once in each play. Our reset copies a layout that Farama made beforehand, while the
+peers generate a new one.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from benchmarks.harness import Measurement, Options
+from benchmarks.minigrid_race import OURS, Rival, race
+from distill.settings import Settings
 from distill.world import cells
 from distill.world.choice import make_world
 from distill.world.levels import Level
 from distill.world.tasks import Task
 from nlrl.experiment.devices import usable_cpus
 
-Play = Callable[[], object]
-
 TASK = "MiniGrid-DoorKey-16x16-v0"
-LAYOUTS = 4096
+
+_STEPS = 256
+_COMMON_ACTIONS = 6  # XLand-MiniGrid has no `done`.
 
 
-def ours(actions: np.ndarray) -> Play:
-    world: Any = make_world(Task(TASK), [Level(seed) for seed in range(LAYOUTS)])
-    limits = np.full(LAYOUTS, len(actions), np.int32)
+def measure(envs: int, options: Options) -> list[Measurement]:
+    """With `--quick`, the peers that take long to compile are left out."""
+    actions = np.random.default_rng(0).integers(_COMMON_ACTIONS, size=(_STEPS, envs), dtype="i4")
+    layouts = 64 if options.quick else Settings.layouts
+    makers: dict[str, Callable] = {
+        OURS: functools.partial(ours, layouts=layouts),
+        "EnvPool": envpool,
+    }
+    if not options.quick:
+        makers |= {"XLand-MiniGrid": xland_minigrid, "NAVIX": navix}
+    ready = {name: functools.partial(make, actions) for name, make in makers.items()}
+    return race(f"Stepping with resets, {envs} environments", ready, options)
+
+
+def ours(actions: np.ndarray, layouts: int) -> Rival:
+    world: Any = make_world(Task(TASK), [Level(seed) for seed in range(layouts)])
+    limits = np.full(layouts, len(actions), np.int32)
     world = world.replace(starts=world.starts._replace(max_steps=jax.device_put(limits)))
 
     def step(state: Any, action: jax.Array) -> tuple[Any, Any]:
         state, outcome = world.step(state, action)
-        following = (state.levels + len(action) + 1) % LAYOUTS
+        following = (state.levels + len(action) + 1) % layouts
         state = world.restart(state, outcome.terminated | outcome.truncated, following)
         return state, (cells.to_image(world.observe(state).view), outcome)
 
-    first = world.reset(np.arange(actions.shape[1], dtype=np.int32) % LAYOUTS)
+    first = jax.jit(world.reset)(np.arange(actions.shape[1], dtype=np.int32) % layouts)
     return _scanning(step, first, actions)
 
 
-def envpool(actions: np.ndarray) -> Play:
+def envpool(actions: np.ndarray) -> Rival:
     import envpool
 
     length, size = actions.shape
@@ -45,56 +64,48 @@ def envpool(actions: np.ndarray) -> Play:
         TASK, num_envs=size, num_threads=usable_cpus(), max_episode_steps=length
     )
     pool.reset()
-    return lambda: [pool.step(action) for action in actions]
+
+    def play() -> None:
+        for action in actions:
+            pool.step(action)
+
+    return Rival(play, actions.size)
 
 
-def navix(actions: np.ndarray) -> Play:
+def navix(actions: np.ndarray) -> Rival:
     import navix
 
     view = navix.observations.symbolic_first_person
     env = navix.make("Navix-DoorKey-Random-16x16-v0", observation_fn=view, max_steps=len(actions))
-
-    def step(timestep: Any, action: jax.Array) -> tuple[Any, Any]:
-        timestep = jax.vmap(env.step)(timestep, action)
-        return timestep, (timestep.observation, timestep.reward, timestep.step_type)
-
-    return _scanning(step, jax.jit(jax.vmap(env.reset))(_keys(actions)), actions)
+    return _of_timesteps(env.reset, env.step, actions)
 
 
-def xland_minigrid(actions: np.ndarray) -> Play:
+def xland_minigrid(actions: np.ndarray) -> Rival:
     import xminigrid
     from xminigrid.wrappers import GymAutoResetWrapper
 
     env, params = xminigrid.make("MiniGrid-DoorKey-16x16")
     env, params = GymAutoResetWrapper(env), params.replace(max_steps=len(actions))
+    reset, step = (functools.partial(method, params) for method in (env.reset, env.step))
+    return _of_timesteps(reset, step, actions)
 
-    def step(timestep: Any, action: jax.Array) -> tuple[Any, Any]:
-        timestep = jax.vmap(env.step, in_axes=(None, 0, 0))(params, timestep, action)
+
+def _of_timesteps(reset: Callable, step: Callable, actions: np.ndarray) -> Rival:
+    def advance(timestep: Any, action: jax.Array) -> tuple[Any, Any]:
+        timestep = jax.vmap(step)(timestep, action)
         return timestep, (timestep.observation, timestep.reward, timestep.step_type)
 
-    reset = jax.jit(jax.vmap(lambda key: env.reset(params, key)))
-    return _scanning(step, reset(_keys(actions)), actions)
+    keys = jax.random.split(jax.random.key(0), actions.shape[1])
+    return _scanning(advance, jax.jit(jax.vmap(reset))(keys), actions)
 
 
-OURS = "distill"
-SIMULATORS: dict[str, Callable[[np.ndarray], Play]] = {
-    OURS: ours,
-    "EnvPool": envpool,
-    "NAVIX": navix,
-    "XLand-MiniGrid": xland_minigrid,
-}
-
-
-def _keys(actions: np.ndarray) -> jax.Array:
-    return jax.random.split(jax.random.key(0), actions.shape[1])
-
-
-def _scanning(step: Callable, carry: Any, actions: np.ndarray) -> Play:
+def _scanning(step: Callable, carry: Any, actions: np.ndarray) -> Rival:
     scan = jax.jit(lambda carry, actions: jax.lax.scan(step, carry, actions))
+    on_device = jax.device_put(actions)
 
     def play() -> object:
         nonlocal carry
-        carry, record = scan(carry, actions)
-        return jax.block_until_ready(record)
+        carry, record = scan(carry, on_device)
+        return record
 
-    return play
+    return Rival(play, actions.size)
