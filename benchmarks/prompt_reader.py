@@ -50,15 +50,16 @@ class _Reader:
 
     def decide(self) -> dict[str, Any]:
         front, mission = self.told["In front"].split(" at ")[0], self.told["Mission"]
+        front = "out of reach" if self.told["Sub-goal"].startswith("not set") else front
         takes, unlocks = front.endswith("key") and self.load == "nothing", self._fits(front)
         opens = unlocks or front.startswith("closed")
-        subgoal = "reach the goal"
         if unlocks or "toggle locked" in self.told.get("Interactions so far", ""):
-            pass
+            subgoal = "reach the goal"
         elif takes or self.load != "nothing":
             subgoal = "reach the locked door"
-        elif key := re.search(r"key( from the \w+ room)?", mission):
-            subgoal = f"reach the {key[0]}"
+        else:
+            key = re.search(r"key( from the \w+ room)?", mission)
+            subgoal = f"reach the {key[0] if key else 'goal'}"
         interaction = "pickup" if takes else "toggle" if opens else "none"
         reasoning = f"The cell in front is {front}, and the agent carries {self.load}."
         return {"reasoning": reasoning, "interaction": interaction, "subgoal": subgoal}
@@ -85,10 +86,10 @@ class _Reader:
         unseen = [look for look in costs if look[0] not in self.names]
         if not unseen:
             return self.start[0], "enter"
-        return max(unseen, key=lambda look: self._promise(*look) / (costs[look] + 3))[0], "look"
+        return max(unseen, key=lambda look: self._promise(look[0]) / (costs[look] + 3))[0], "look"
 
-    def _promise(self, point: Point, ahead: Point) -> int:
-        """The unseen cells that adjoin `point` within three of it, this side of any known wall."""
+    def _promise(self, point: Point) -> int:
+        """The unseen cells that adjoin `point` within two of it, this side of any known wall."""
         found, pending = {point}, [point]
         for x, y in pending:
             for near in ((x + dx, y + dy) for dx, dy in _AHEAD.values()):

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from nlrl.experiment.exports import import_on_use
 
 if TYPE_CHECKING:
+    from distill.comparison.running import compare as compare
+    from distill.comparison.settings import CompareSettings as CompareSettings
     from distill.demos.augmentation import augment as augment
     from distill.demos.file import load_demonstrations as load_demonstrations
     from distill.demos.file import save_demonstrations as save_demonstrations
@@ -24,12 +26,14 @@ if TYPE_CHECKING:
     from distill.world.tasks import Task as Task
 
 _HOMES = {
+    "CompareSettings": "comparison.settings",
     "ModelTeacher": "teacher.llm.teacher",
     "ReplyStore": "teacher.llm.store",
     "ScriptedTeacher": "teacher.scripted",
     "Settings": "settings",
     "Task": "world.tasks",
     "augment": "demos.augmentation",
+    "compare": "comparison.running",
     "connect": "teacher.llm.providers",
     "infer_waypoints": "demos.inference",
     "load_demonstrations": "demos.file",

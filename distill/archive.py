@@ -1,7 +1,6 @@
 """Named arrays in a versioned `.npz` file, which NumPy alone can open."""
 
 import zipfile
-import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,12 +25,13 @@ def save_arrays(path: Path, version: int, arrays: Mapping[str, Any]) -> None:
 def load_arrays(path: Path, version: int, required: Collection[str]) -> dict[str, np.ndarray]:
     """The arrays in a file that is no newer than `version` and has those that are `required`."""
     damaged = UserError(f"{path} is damaged or of another kind. Delete it and run again.")
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            arrays = dict(archive)
-        is_too_new = arrays.pop("format_version") > version
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError):
-        raise damaged from None
+    with path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                arrays = dict(archive)
+            is_too_new = int(arrays.pop("format_version")) > version
+        except Exception:  # A changed byte can raise almost any kind, in zipfile or in NumPy.
+            raise damaged from None
     if is_too_new:
         raise UserError(f"{path} comes from a later release. Upgrade nlrl-distill.")
     if not arrays.keys() >= set(required):

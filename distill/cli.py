@@ -1,12 +1,14 @@
 """The `distill` command. Each handler imports what it needs, so that `--help` is quick."""
 
 import argparse
+import os
 import shlex
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from distill.comparison.settings import CompareSettings
 from distill.demos.settings import DEMOS_FILE, ImportSettings, PlaySettings
 from distill.settings import Settings
 from nlrl.experiment.command_line import (
@@ -23,9 +25,8 @@ _HELP = {
     "augment": "Turn the run's demonstrations into trajectories.npz.",
     "train": "Clone the run's trajectories, fine-tune with PPO, and write policy.npz.",
     "eval": "Test the run's policy on layouts that it has not seen.",
+    "compare": "Train with and without cloning and augmentation, over seeds, and draw the curves.",
 }
-
-
 _SOURCES = {
     "play": "Play in a keyboard window, and save each episode as a demonstration.",
     "import": "Make demonstrations of a Minari dataset, or of a file of seeds and actions.",
@@ -45,8 +46,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_argument("--farama", action="store_true", help=farama)
             command.add_argument("--task", help="MODULE:ID, if the run's task is your own.")
         else:
-            add_settings_flags(command, Settings)
-        command.set_defaults(handler={"run": _run, "eval": _evaluate}.get(name, _one_stage))
+            add_settings_flags(command, CompareSettings if name == "compare" else Settings)
+        handlers = {"run": _run, "eval": _evaluate, "compare": _compare}
+        command.set_defaults(handler=handlers.get(name, _one_stage))
     _add_sources(commands)
     return run_command(parser, argv)
 
@@ -98,8 +100,17 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     report.print_summary(pipeline.evaluate_run(_folder(arguments), in_farama=arguments.farama))
 
 
+def _compare(arguments: argparse.Namespace) -> None:
+    settings, out = _trusted_settings(arguments, CompareSettings), _folder(arguments)
+    from distill.comparison import report, running
+
+    report.print_report(running.compare(settings, out))
+    print(f"{out} holds {report.PAGE_FILE}, {report.FIGURE_FILE}, CSV files and result.json.")
+
+
 def _play(arguments: argparse.Namespace) -> None:
     settings, out = settings_from_flags(PlaySettings, arguments), _demos_file(arguments)
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     from distill.demos.window import play
 
     _tell_of(play(settings, out), out)
@@ -123,11 +134,11 @@ def _tell_of(episodes: Sequence[Any], out: Path) -> None:
     print(f"Next: distill run{task} --demos {shlex.quote(str(out))} --out DIR")
 
 
-def _trusted_settings(arguments: argparse.Namespace) -> Settings:
-    settings = settings_from_flags(Settings, arguments)
+def _trusted_settings(arguments: argparse.Namespace, kind: Any = Settings) -> Any:
+    settings = settings_from_flags(kind, arguments)
     from distill.trust import check_trust
 
-    may_collect = arguments.command in ("run", "collect") or bool(settings.demos)
+    may_collect = arguments.command not in ("augment", "train") or bool(settings.demos)
     check_trust(settings, typed=vars(arguments), may_call_a_model=may_collect)
     return settings
 

@@ -1,7 +1,6 @@
 """Runs the stages in a folder: play, augment, clone, fine-tune, evaluate."""
 
 import dataclasses
-import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +24,7 @@ from distill.world.hosted import HostedWorld
 from distill.world.tasks import Task, find_task_id
 from nlrl.experiment.devices import enable_compilation_cache
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.files import write_json
+from nlrl.experiment.files import read_json, write_json
 from nlrl.experiment.run_folder import RunFolder, open_run
 
 _SECONDS_FILE = "seconds.json"
@@ -35,7 +34,7 @@ _OUTPUTS = (DEMOS_FILE, TRAJECTORIES_FILE, POLICY_FILE)
 def run(settings: Settings, out: Path | str, *, quiet: bool = False) -> dict[str, Any]:
     """Does, or resumes, the whole run in the folder `out`. Returns its `result.json`."""
     with running(settings, Path(out), STAGES, quiet=quiet) as current:
-        return _finish(current)
+        return finish(current)
 
 
 @contextmanager
@@ -46,20 +45,28 @@ def running(
     if not isinstance(settings, Settings):
         raise TypeError(f"Expected distill.Settings, not {settings!r:.60}.")
     enable_compilation_cache()
-    named = Task(settings.task) if settings.task else None  # First, as it may import a module.
-    given = _given_demonstrations(settings, out)
-    task = _choose_task(named, given, settings)
-    settings = _spelt_out(settings, task)
+    settings, task, given = prepare(settings, out)
     _refuse_foreign_files(out, settings)
-    may_change = [*FREE_SETTINGS, *_still_open(out)]
+    limits = _changed_limits(out, settings)
+    may_change = [*FREE_SETTINGS, *limits, *_still_open(out)]
     with open_run(out, settings, budget="steps", may_change=may_change) as folder:
         current = Run(folder, settings, task, quiet)
+        if limits:
+            current.file(DEMOS_FILE).unlink(missing_ok=True)
         if given:
             _adopt(current, given)
         for name in names:
-            with _timed(current, name):
+            with timed(current, name):
                 getattr(stages, name)(current)
         yield current
+
+
+def prepare(settings: Settings, out: Path) -> tuple[Settings, Task, list[Demonstration]]:
+    """The settings as a run stores them, their task, and the demonstrations that they give."""
+    named = Task(settings.task) if settings.task else None  # First, as it may import a module.
+    given = _given_demonstrations(settings, out)
+    task = _choose_task(named, given, settings)
+    return _spelt_out(settings, task), task, given
 
 
 def evaluate_run(out: Path, *, in_farama: bool = False) -> dict[str, Any]:
@@ -72,20 +79,23 @@ def evaluate_run(out: Path, *, in_farama: bool = False) -> dict[str, Any]:
         return stages.evaluate(current, HostedWorld(current.task, current.splits.levels))
     has_trained = current.steps_done == settings.total_updates * settings.update_steps
     if has_trained and not folder.result_file.exists():
-        return run(settings, out, quiet=True)
+        with running(settings, out, ["train"], quiet=True) as trained:
+            return finish(trained)
     return stages.evaluate(current)
 
 
-def _finish(current: Run) -> dict[str, Any]:
+def finish(current: Run, *, pictures: bool = True) -> dict[str, Any]:
+    """Tests a trained run, unless it has its result already, and returns that."""
     if not current.folder.result_file.exists():
-        with _timed(current, "evaluate"), current.progress("testing", 2) as bar:
+        with timed(current, "evaluate"), current.progress("testing", 2) as bar:
             figures = stages.evaluate(current)
-            bar.update(1, "filming the student")
-            report.draw_learning_curve(current.folder.path, figures)
-            report.record_student(current.folder.path, current.task, current.splits.test)
+            if pictures:
+                bar.update(1, "filming the student")
+                report.draw_learning_curve(current.folder.path, figures)
+                report.record_student(current.folder.path, current.task, current.splits.test)
             bar.update(2, f"return {figures['final_return']:.3f}")
         current.folder.write_result({**figures, "seconds": sum(_read_seconds(current).values())})
-    return _read_json(current.folder.result_file)
+    return read_json(current.folder.result_file)
 
 
 def _given_demonstrations(settings: Settings, out: Path) -> list[Demonstration]:
@@ -127,11 +137,17 @@ def _still_open(out: Path) -> list[str]:
         return []
     if (out / TRAJECTORIES_FILE).exists():
         return settings_from_stage("train")
-    if (out / DEMOS_FILE).exists():
-        return settings_from_stage("augment")
-    if (out / REPLIES_FOLDER).exists():
-        return [*LIMITS, *settings_from_stage("augment")]
-    return settings_from_stage("collect")
+    has_begun = (out / DEMOS_FILE).exists() or (out / REPLIES_FOLDER).exists()
+    return settings_from_stage("augment" if has_begun else "collect")
+
+
+def _changed_limits(out: Path, settings: Settings) -> list[str]:
+    """Until augmentation, a model's episodes can be played again from its stored replies."""
+    folder, is_open = RunFolder(out), "trajectories" in _still_open(out) and not settings.demos
+    if not (is_open and folder.config_file.exists() and (out / REPLIES_FOLDER).exists()):
+        return []
+    stored = folder.read_settings(Settings)
+    return [name for name in LIMITS if getattr(stored, name) != getattr(settings, name)]
 
 
 def _adopt(current: Run, given: list[Demonstration]) -> None:
@@ -148,7 +164,7 @@ def _plays(episodes: Iterable[Demonstration]) -> list[tuple]:
 
 
 @contextmanager
-def _timed(current: Run, stage: str) -> Iterator[None]:
+def timed(current: Run, stage: str) -> Iterator[None]:
     """Adds to the stage's time in the folder, so that a resumed run reports all of its own."""
     start = time.perf_counter()
     try:
@@ -161,11 +177,4 @@ def _timed(current: Run, stage: str) -> Iterator[None]:
 
 def _read_seconds(current: Run) -> dict[str, float]:
     path = current.file(_SECONDS_FILE)
-    return _read_json(path) if path.exists() else {}
-
-
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError:
-        raise UserError(f"{path} is damaged. Delete it and run again.") from None
+    return read_json(path) if path.exists() else {}

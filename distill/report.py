@@ -6,20 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from distill.student.policy import Policy, load_policy
 from distill.world.tasks import Task
-from nlrl.experiment.files import replacing
 from nlrl.experiment.metrics import read_metrics
+from nlrl.experiment.tables import print_table
 from nlrl.experiment.video import save_gif
 
 CURVE_FILE = "learning-curve.png"
 GIF_FILE = "student.gif"
+TOO_FEW_LAYOUTS = "This task has too few layouts to hold any out: the test repeats training's."
 
 _GIF_EPISODES = 3
 _GIF_STEPS = 120
@@ -27,42 +23,43 @@ _GIF_PIXELS = 320
 
 
 def print_summary(figures: Mapping[str, Any]) -> None:
-    table = Table("Player", "Return", "95% interval", "Solved", "Episodes", box=box.SIMPLE_HEAD)
-    rows = {
+    tested = f"{figures['test_episodes']:,} test"
+    players = {
         "teacher": (f"Teacher ({figures['teacher']})", f"{figures['teacher_episodes']:,} taught"),
-        "cloned": ("Student, cloned", f"{figures['test_episodes']:,} test"),
-        "final": (f"Student, {figures['steps']:,} PPO steps", f"{figures['test_episodes']:,} test"),
+        "cloned": ("Student, cloned", tested),
+        "final": (f"Student, {figures['steps']:,} PPO steps", tested),
     }
-    for name, (label, episodes) in rows.items():
-        interval = " to ".join(f"{end:.3f}" for end in figures.get(f"{name}_interval", ()))
-        mean, success = figures[f"{name}_return"], figures[f"{name}_success"]
-        table.add_row(label, f"{mean:.3f}", interval, f"{success:.1%}", episodes)
-    console = Console(markup=False, emoji=False, highlight=False)
+    rows = [
+        {
+            "Player": label,
+            "Return": f"{figures[f'{name}_return']:.3f}",
+            "95% interval": " to ".join(f"{x:.3f}" for x in figures.get(f"{name}_interval", ())),
+            "Solved": f"{figures[f'{name}_success']:.1%}",
+            "Episodes": episodes,
+        }
+        for name, (label, episodes) in players.items()
+    ]
     trajectories, simulator = figures["trajectories"], figures["simulator"]
-    console.print(f"{figures['task']}: {trajectories:,} trajectories, {simulator} simulator")
-    console.print(table)
+    print(f"{figures['task']}: {trajectories:,} trajectories, {simulator} simulator")
+    print_table(rows)
     if not figures["test_layouts_unseen"]:
-        console.print("This task has too few layouts to hold any out: the test repeats training's.")
+        print(TOO_FEW_LAYOUTS)
 
 
 def draw_learning_curve(folder: Path, figures: Mapping[str, Any]) -> None:
-    rows = read_metrics(folder)
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
-    axes = figure.subplots()
+    # Matplotlib would add half a second to the start of every command.
+    from nlrl.experiment.figures import add_legend, as_text, make_panels, save_figure
+
+    rows, (figure, (axes,)) = read_metrics(folder), make_panels(1, 1, inches=(7, 3.7))
     teacher = f"teacher ({figures['teacher']}), {figures['teacher_episodes']} episodes"
-    axes.axhline(
-        figures["teacher_return"], color="grey", ls="--", label=teacher.replace("$", r"\$")
-    )
+    axes.axhline(figures["teacher_return"], color="grey", ls="--", label=as_text(teacher))
     steps, returns = ([row[name] for row in rows] for name in ("steps", "validation_return"))
     axes.plot(steps, returns, marker=".", label="student, validation layouts")
     tested = [figures["cloned_return"], figures["final_return"]]
     axes.plot([0, figures["steps"]], tested, "D", label="clone and kept policy, test layouts")
-    axes.set(title=figures["task"], xlabel="PPO steps after cloning", ylabel="Mean return")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    with replacing(folder / CURVE_FILE) as file:
-        figure.savefig(file, format="png", dpi=130)
+    axes.set(title=as_text(figures["task"]), xlabel="PPO steps after cloning", ylabel="Mean return")
+    add_legend(figure, columns=2)
+    save_figure(folder / CURVE_FILE, figure)
 
 
 def record_student(folder: Path, task: Task, seeds: np.ndarray) -> None:

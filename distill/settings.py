@@ -12,20 +12,21 @@ from nlrl.experiment.settings import STRICT, AnyCase, Count, Probability, Seed, 
 CountOrZero = Annotated[int, Field(ge=0), Shorthand]
 
 MAX_EPISODES = 10_000
+MAX_ACTIONS = 100_000
 
 _FIRST_SETTING = {"collect": "task", "augment": "trajectories", "train": "width"}
 STAGES = tuple(_FIRST_SETTING)
 DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"}
-FREE_SETTINGS = ("base_url", "token_budget", "concurrency", "retries")
-"""These bear on how replies are fetched and not on what they say, so a resume may change them."""
+FREE_SETTINGS = ("base_url", "token_budget", "concurrency", "retries", "wandb_project")
+"""These do not bear on the result, so a resume may change them."""
 LIMITS = ("episodes", "max_reply_tokens", "tries", "max_calls")
 """These change no prompt, so stored replies stay good under other values."""
 
 # An address that is refused may hold a key.
-_CONFIG: pydantic.ConfigDict = {**STRICT, "hide_input_in_errors": True}
+CONFIG: pydantic.ConfigDict = {**STRICT, "hide_input_in_errors": True}
 
 
-@pydantic.dataclasses.dataclass(frozen=True, config=_CONFIG, kw_only=True)
+@pydantic.dataclasses.dataclass(frozen=True, config=CONFIG, kw_only=True)
 class Settings:
     """Everything that decides a run's result, in the order of the stages that first read it."""
 
@@ -117,9 +118,11 @@ class Settings:
     value_cost: NonNegativeFloat = 5.0
     """Weight of the squared error of the value, in cloning and in PPO."""
     validate_every: Count = 50_000
-    """Steps of PPO between two validations, each of which saves a checkpoint."""
+    """Steps of PPO between two validations."""
     temperature: PositiveFloat = 0.1
     """Divides the logits of a trained student on cells that are new to it. PPO samples at 1."""
+    wandb_project: str | None = None
+    """Also log to this project of Weights & Biases."""
 
     @pydantic.model_validator(mode="after")
     def _minibatches_divide_envs(self) -> "Settings":
@@ -167,6 +170,11 @@ class Settings:
     @property
     def total_updates(self) -> int:
         return self.steps // self.update_steps
+
+    def for_learning(self) -> "Settings":
+        """Only what a gradient step reads, so that other seeds and tasks reuse compiled code."""
+        names = set(settings_from_stage("train")) - {"steps"}
+        return Settings(**{name: getattr(self, name) for name in names})
 
 
 def settings_from_stage(stage: str) -> list[str]:

@@ -4,7 +4,6 @@ import functools
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from distill.demos import augmentation, collection
@@ -13,12 +12,8 @@ from distill.demos.file import load_demonstrations
 from distill.demos.settings import DEMOS_FILE
 from distill.demos.trajectories import Trajectories, load_trajectories, save_trajectories
 from distill.settings import Settings
-from distill.student import evaluation
-from distill.student.acting import init_params
-from distill.student.cloning import clone
-from distill.student.network import Params
-from distill.student.policy import POLICY_FILE, Policy, load_policy, save_policy
-from distill.student.tuning import TuningState, keep_best, start_tuning, tune_round
+from distill.student import evaluation, training
+from distill.student.policy import CLONE_FILE, POLICY_FILE, load_policy
 from distill.teacher.demonstration import Demonstration
 from distill.world.choice import make_world
 from distill.world.interface import World
@@ -26,14 +21,11 @@ from distill.world.jitted import JittedWorld
 from distill.world.splits import Splits, split_layouts
 from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.metrics import MetricsLog
 from nlrl.experiment.progress import ProgressBar
 from nlrl.experiment.run_folder import RunFolder
-from nlrl.experiment.signals import StopRequest
 from nlrl.experiment.statistics import mean_with_interval
 
 TRAJECTORIES_FILE = "trajectories.npz"
-CLONE_FILE = "clone.npz"
 
 
 class Run:
@@ -41,7 +33,9 @@ class Run:
 
     def __init__(self, folder: RunFolder, settings: Settings, task: Task, quiet: bool) -> None:
         self.folder, self.settings, self.task, self.quiet = folder, settings, task, quiet
-        self.progress = functools.partial(ProgressBar, quiet=quiet)
+
+    def progress(self, title: str, total: int, done: int = 0) -> ProgressBar:
+        return ProgressBar(title, total, done, quiet=self.quiet)
 
     def file(self, name: str) -> Path:
         return self.folder.path / name
@@ -73,6 +67,10 @@ class Run:
     def steps_done(self) -> int:
         return self.folder.checkpoints.latest_step() or 0
 
+    @property
+    def is_finished(self) -> bool:
+        return self.folder.result_file.exists() and self.file(POLICY_FILE).exists()
+
     def _made_by(self, stage: str, name: str) -> Path:
         if not self.file(name).exists():
             raise UserError(f"{self.folder.path} has no {name}. Run `distill {stage}` first.")
@@ -98,20 +96,10 @@ def augment(run: Run) -> None:
         bar.update(1, f"{len(run.trajectories.lengths):,} trajectories")
 
 
-def train(run: Run) -> None:
-    """Clones, then fine-tunes. The first checkpoint holds the clone."""
-    if run.folder.result_file.exists() and run.file(POLICY_FILE).exists():
-        return
-    settings, checkpoints = run.settings, run.folder.checkpoints
-    params = init_params(jax.random.key(settings.seed), settings.width, run.task.view_size)
-    is_new = checkpoints.latest_step() is None
-    state = start_tuning(_clone(run, params)) if is_new else checkpoints.load(start_tuning(params))
-    with MetricsLog(run.folder.path, "steps", -1 if is_new else run.steps_done) as log:
-        if is_new:
-            state = _validate_and_save(run, state, log, {})
-        _save_policies(run, state)
-        if state.updates < settings.total_updates:
-            _fine_tune(run, state, log)
+def train(*runs: Run) -> None:
+    """Clones, then fine-tunes. Several runs, which may differ only in seed, train together."""
+    if pending := [run for run in runs if not run.is_finished]:
+        training.train(pending)
 
 
 def evaluate(run: Run, world: World | None = None) -> dict[str, Any]:
@@ -135,50 +123,10 @@ def evaluate(run: Run, world: World | None = None) -> dict[str, Any]:
     for name, policy in policies.items():
         returns = evaluation.evaluate(policy.params, world, run.splits.test, policy.temperature)
         mean, *interval = mean_with_interval(returns)
-        success = float(np.mean(np.asarray(returns) > 0))
+        success = float(np.mean(returns > 0))
         figures |= {
             f"{name}_return": mean,
             f"{name}_interval": interval,
             f"{name}_success": success,
         }
     return figures
-
-
-def _clone(run: Run, params: Params) -> Params:
-    data, settings = run.trajectories, run.settings
-    with run.progress("cloning", settings.clone_updates) as bar:
-        return clone(params, data, settings, lambda done, x: bar.update(done, f"loss {x:.3f}"))
-
-
-def _fine_tune(run: Run, state: TuningState, log: MetricsLog) -> None:
-    settings, key = run.settings, jax.random.key(run.settings.seed)
-    total, stride = settings.total_updates, max(settings.validate_every // settings.update_steps, 1)
-    bar = run.progress("PPO", total, int(state.updates))
-    with StopRequest() as stop, bar:
-        while int(state.updates) < total and not stop:
-            until = min(int(state.updates) + stride, total)
-            levels = run.splits.training
-            state, metrics = tune_round(state, run.world, levels, key, until, total, settings)
-            state = _validate_and_save(run, state, log, metrics)
-            _save_policies(run, state)
-            bar.update(until, f"best validation return {state.best_return:.3f}")
-
-
-def _validate_and_save(
-    run: Run, state: TuningState, log: MetricsLog, metrics: dict[str, jax.Array]
-) -> TuningState:
-    settings, params = run.settings, state.learner.params
-    score = evaluation.evaluate(
-        params, run.world, run.splits.validation, settings.temperature
-    ).mean()
-    state, steps = keep_best(state, score), int(state.updates) * settings.update_steps
-    log.write(
-        steps, {name: float(x) for name, x in {"validation_return": score, **metrics}.items()}
-    )
-    run.folder.checkpoints.save(steps, state)
-    return state
-
-
-def _save_policies(run: Run, state: TuningState) -> None:
-    for name, params in {CLONE_FILE: state.cloned_params, POLICY_FILE: state.best_params}.items():
-        save_policy(run.file(name), Policy(params, run.settings.temperature))

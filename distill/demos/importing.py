@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
 from distill.demos.file import adding_to, save_demonstrations
 from distill.demos.lines import faults_at, read_lines
 from distill.demos.settings import ImportSettings
-from distill.teacher.demonstration import Actions, Demonstration, Record
+from distill.teacher.demonstration import Actions, Demonstration, LevelSeed, Record
 from distill.teacher.game import Game
 from distill.teacher.names import one_line
 from distill.world.replay import ROUNDING
@@ -23,7 +23,7 @@ _HEADER = ["seed", "actions"]
 
 class _Played(Record, frozen=True, extra="ignore"):
     task: str | None = None
-    seed: NonNegativeInt
+    seed: LevelSeed
     actions: Actions = Field(min_length=1)
     stated_return: float | None = Field(None, validation_alias="return")
 
@@ -120,10 +120,9 @@ def _task_of(played: _Played, task: Task | None) -> Task:
 
 def _replay(played: _Played, task: Task, player: str) -> Demonstration:
     game = Game(task, played.seed)
-    for action in played.actions:
-        if game.ended:
-            raise UserError(f"the episode ends after {game.map.steps} of its actions.")
-        game.act(action)
+    game.act_all(played.actions)
+    if game.map.steps < len(played.actions):
+        raise UserError(f"the episode ends after {game.map.steps} of its actions.")
     stated, earned = played.stated_return, game.total_reward
     if stated is not None and abs(stated - earned) > ROUNDING:
         raise UserError(

@@ -64,16 +64,15 @@ def follow_waypoints(task: Task, shown: Demonstration, stops: Iterable[Stop]) ->
     """
     player, game, made = Game(task, shown.seed), Game(task, shown.seed), []
     for stop in stops:
-        for action in shown.actions[player.map.steps : stop.step]:
-            player.act(action)
+        player.act_all(shown.actions[player.map.steps : stop.step])
         path = _path_to(player.map, game.map)
         if path is None or game.ended:
             break
-        _take(game, path)
+        game.act_all(path)
         if game.map.pose != player.map.pose and not game.ended:
             break
         made.append(stop.model_copy(update={"step": game.map.steps}))
-        _take(game, shown.actions[stop.step : stop.step + stop.face])
+        game.act_all(shown.actions[stop.step : stop.step + stop.face])
     return game.record(shown.player, waypoints=made)
 
 
@@ -86,12 +85,6 @@ def _path_to(player: Map, follower: Map) -> list[int] | None:
     goal = player.pose
     passable = follower.open_points() | unseen
     return find_path(passable, follower.pose, goal.point, face=False, heading=goal.heading)
-
-
-def _take(game: Game, actions: Iterable[int]) -> None:
-    for action in actions:
-        if not game.ended:
-            game.act(action)
 
 
 def _is_thing(code: int) -> bool:

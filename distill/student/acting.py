@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from distill.student.network import Network, Params, Prediction, first_hidden, predict
 from distill.student.perception import Bearings, Percept, after_action, first_bearings, perceive
 from distill.student.trail import visits_at
+from distill.world.cells import NUM_ACTIONS
 from distill.world.interface import Observation
 from distill.world.jitted import select_rows
 from distill.world.missions import encode_mission
@@ -32,7 +33,12 @@ class Choice(NamedTuple):
     prediction: Prediction
 
 
-@functools.partial(jax.jit, static_argnames=("width", "view_size"))
+# It runs once, so optimising it would take longer than it saves.
+@functools.partial(
+    jax.jit,
+    static_argnames=("width", "view_size"),
+    compiler_options={"xla_backend_optimization_level": 0},
+)
 def init_params(key: jax.Array, width: int, view_size: int) -> Params:
     blank = Observation(jnp.zeros((view_size, view_size), jnp.uint8), encode_mission(""))
     _, percept = perceive(first_bearings(), blank)
@@ -50,19 +56,20 @@ def forget(bearings: Bearings, where: jax.Array) -> Bearings:
     return select_rows(where, jax.vmap(lambda _: first_bearings())(where), bearings)
 
 
+@jax.jit
 def choose(
     params: Params,
     memory: Memory,
     observation: Observation,
-    keys: jax.Array,
+    noise: jax.Array,
     temperature: float | jax.Array = 1.0,
 ) -> tuple[Memory, Choice]:
-    """Samples each agent's action with its own key, so that its neighbours cannot affect it."""
+    """Samples the actions, given Gumbel `noise` `[B, NUM_ACTIONS]`."""
     bearings, percept = jax.vmap(perceive)(memory.bearings, observation)
     percepts = jax.tree.map(lambda part: part[None], percept)
     hidden, predictions = predict(params, memory.hidden, percepts)
     prediction = Prediction(*(part[0] for part in predictions))
-    action = jax.vmap(jax.random.categorical)(keys, prediction.logits / temperature)
+    action = jnp.argmax(prediction.logits / temperature + noise, axis=-1)
     memory = Memory(jax.vmap(after_action)(bearings, observation.view, action), hidden)
     return memory, Choice(action, percept, prediction)
 
@@ -75,7 +82,8 @@ def choose_seeded(
     A cold policy can circle for ever, so it warms up on cells where it has spent a while.
     """
     keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(seeds), memory.bearings.steps)
+    noise = jax.vmap(lambda key: jax.random.gumbel(key, (NUM_ACTIONS,)))(keys)
     visits = jax.vmap(lambda trail: visits_at(trail, 0, 0))(memory.bearings.trail)
     warmed = temperature + jnp.minimum(_WARMING * visits, _MAX_WARMING)
-    memory, choice = choose(params, memory, observation, keys, warmed[:, None])
+    memory, choice = choose(params, memory, observation, noise, warmed[:, None])
     return memory, choice.action

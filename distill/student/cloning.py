@@ -1,7 +1,7 @@
 """Behaviour cloning of the policy, and of the value from the trajectories' discounted returns."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,9 +13,11 @@ from distill.student.acting import Memory, first_memory, forget
 from distill.student.network import Params, Prediction, predict
 from distill.student.perception import Bearings, Percept, after_action, perceive
 from distill.student.streams import Unroll, stream_unrolls
+from distill.student.together import for_each
 
 _WEIGHT_DECAY = 0.1
 _LABEL_SMOOTHING = 0.004  # Leaves every useful action likely enough for PPO to try it.
+_REPORT_EVERY = 20  # Reading a loss waits for the device.
 
 
 class CloneState(NamedTuple):
@@ -25,20 +27,30 @@ class CloneState(NamedTuple):
     key: jax.Array
 
 
-def clone(
-    params: Params,
-    data: Trajectories,
-    settings: Settings,
-    on_update: Callable[[int, jax.Array], None] = lambda done, loss: None,
-) -> Params:
+def clone(params: Params, data: Trajectories, settings: Settings) -> Params:
     """`params` after `settings.clone_updates` steps of cloning."""
-    size, key = settings.clone_batch, jax.random.key(settings.seed)
-    unrolls = stream_unrolls(data, settings.unroll, size, settings.discount, settings.seed)
-    state = _first_state(params, key, settings)
+    return clone_each([(params, data, settings.seed)], settings)[0]
+
+
+def clone_each(
+    pupils: Sequence[tuple[Params, Trajectories, int]],
+    settings: Settings,
+    report: Callable[[int, float], None] = lambda done, loss: None,
+) -> list[Params]:
+    """Clones each (parameters, data, seed) together, and now and then reports their mean loss."""
+    settings = settings.for_learning()
+    states = [_first_state(params, jax.random.key(seed), settings) for params, _, seed in pupils]
+    streams = [
+        stream_unrolls(data, settings.unroll, settings.clone_batch, settings.discount, seed)
+        for _, data, seed in pupils
+    ]
     for done in range(1, settings.clone_updates + 1):
-        state, loss = cloning_update(state, next(unrolls), settings)
-        on_update(done, loss)
-    return state.params
+        members = list(zip(states, map(next, streams), strict=True))
+        updated = for_each(cloning_update, members, settings=settings)
+        states = [state for state, _ in updated]
+        if done % _REPORT_EVERY == 0 or done == settings.clone_updates:
+            report(done, sum(float(loss) for _, loss in updated) / len(updated))
+    return [state.params for state in states]
 
 
 def cloning_loss(

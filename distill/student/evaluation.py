@@ -1,43 +1,84 @@
 """Plays one whole episode on each of a list of levels."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from distill.student.acting import Memory, choose_seeded, first_memory, forget
 from distill.student.network import Params
+from distill.student.together import for_each
 from distill.world.interface import IDLE, World
+from distill.world.jitted import JittedWorld
+from nlrl.experiment.devices import default_device
 
-# Few enough that one long episode costs little. A slot takes the next level when its own ends.
-_SLOTS = 32
+# A slot takes the next level when its own ends. On a CPU, few slots make one long episode cheap.
+_CPU_SLOTS, _ACCELERATOR_SLOTS = 32, 1024
+# Lists are padded to a multiple of this, so that validation and the test share one program.
+_PADDING = 2048
+_NO_LIMIT = 2**31 - 1
 
 
 class _Pool(NamedTuple):
     state: Any
     memory: Memory
     playing: jax.Array
-    """int32 `[slots]`: places in the list of levels. Past its end, a slot is idle."""
+    """int32 `[slots]`: places in the list of levels. From `count` on, a slot is idle."""
+    count: jax.Array
+    """How many of the levels to play."""
+    steps: jax.Array
     returns: jax.Array
 
 
-@jax.jit
-def evaluate(params: Params, world: World, levels: jax.Array, temperature: float) -> jax.Array:
+def evaluate(params: Params, world: World, levels: np.ndarray, temperature: float) -> np.ndarray:
     """The return on each of `levels`. An episode's actions are sampled with its level as seed."""
-    count, slots = len(levels), min(len(levels), _SLOTS)
+    return evaluate_each([params], world, levels, temperature)[0]
 
+
+def evaluate_each(
+    students: Sequence[Params],
+    world: World,
+    levels: np.ndarray,
+    temperature: float,
+    step_limit: int = _NO_LIMIT,
+) -> list[np.ndarray]:
+    """Each student's returns. After `step_limit` steps it ends its episodes and starts no more."""
+    is_wide = default_device().platform != "cpu" and isinstance(world, JittedWorld)
+    padded = np.pad(np.asarray(levels, np.int32), (0, -len(levels) % _PADDING), "edge")
+    shared = world, padded, len(levels), temperature, step_limit
+    members = [(params,) for params in students]
+    played = for_each(_play, members, *shared, slots=_ACCELERATOR_SLOTS if is_wide else _CPU_SLOTS)
+    return [returns[:count] for returns, count in jax.device_get(played)]
+
+
+@functools.partial(jax.jit, static_argnames="slots")
+def _play(
+    params: Params,
+    world: World,
+    levels: jax.Array,
+    count: int,
+    temperature: float,
+    step_limit: int,
+    slots: int,
+) -> tuple[jax.Array, jax.Array]:
     def advance(pool: _Pool) -> _Pool:
-        is_busy, observation = pool.playing < count, world.observe(pool.state)
+        is_busy, observation = pool.playing < pool.count, world.observe(pool.state)
         seeds = levels.at[pool.playing].get(mode="clip")
         memory, actions = choose_seeded(params, pool.memory, observation, seeds, temperature)
         state, outcome = world.step(pool.state, jnp.where(is_busy, actions, IDLE))
-        returns = pool.returns.at[pool.playing].add(outcome.reward, mode="drop")
-        ended = is_busy & (outcome.terminated | outcome.truncated)
-        playing = jnp.where(ended, pool.playing.max() + jnp.cumsum(ended), pool.playing)
+        returns = pool.returns.at[pool.playing].add(outcome.reward * is_busy, mode="drop")
+        ended, newest = is_busy & (outcome.terminated | outcome.truncated), pool.playing.max()
+        count = jnp.where(pool.steps < step_limit, pool.count, pool.count.clip(max=newest + 1))
+        playing = jnp.where(ended, newest + jnp.cumsum(ended), pool.playing)
         state = world.restart(state, ended, levels.at[playing].get(mode="clip"))
         memory = memory._replace(bearings=forget(memory.bearings, ended))
-        return _Pool(state, memory, playing, returns)
+        return _Pool(state, memory, playing, count, pool.steps + is_busy.sum(), returns)
 
     state, memory = world.reset(levels[:slots]), first_memory(params, slots)
-    first = _Pool(state, memory, jnp.arange(slots), jnp.zeros(count))
-    return jax.lax.while_loop(lambda pool: pool.playing.min() < count, advance, first).returns
+    counts = jnp.int32(count), jnp.int32(0)
+    first = _Pool(state, memory, jnp.arange(slots), *counts, jnp.zeros(len(levels)))
+    last = jax.lax.while_loop(lambda pool: pool.playing.min() < pool.count, advance, first)
+    return last.returns, last.count

@@ -54,7 +54,8 @@ def look(marks: Landmarks, observation: Observation) -> Landmarks:
     ahead, right, codes = ahead[order], right[order], observation.view.ravel()[order]
 
     matches = _match_sorts(marks, observation, codes)
-    nearest = jnp.min(jnp.where(matches, jnp.arange(len(order)), len(order)), axis=1)
+    ranks = np.arange(len(order) + 1, dtype=np.min_scalar_type(len(order)))  # Bytes are quickest.
+    nearest = jnp.min(jnp.where(matches, ranks[:-1], ranks[-1]), axis=1).astype(int)
     in_view = Landmarks(
         *(jnp.asarray(x, int).at[nearest].get(mode="clip") for x in (codes, ahead, right))
     )

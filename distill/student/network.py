@@ -1,4 +1,4 @@
-"""The student's network: a dense layer, a GRU, and heads for the policy and the value."""
+"""The student's network: a dense layer, a minimal GRU, and a head for the policy and the value."""
 
 from typing import Any, NamedTuple, cast
 
@@ -27,6 +27,22 @@ class Prediction(NamedTuple):
     value: jax.Array
 
 
+class Dense(nn.Module):
+    """`nn.Dense` with its kernel stored `[outputs, inputs]`.
+
+    XLA's fast CPU kernel then takes the product for its gradient too, in a third of the time.
+    """
+
+    size: int
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", self.kernel_init, (self.size, inputs.shape[-1]))
+        outputs = jnp.einsum("...i,oi->...o", inputs, kernel)
+        return outputs + self.param("bias", nn.initializers.zeros, (self.size,))
+
+
 class Network(nn.Module):
     width: int
 
@@ -34,17 +50,31 @@ class Network(nn.Module):
     def __call__(self, hidden: jax.Array, percepts: Percept) -> tuple[jax.Array, Prediction]:
         """Runs over `percepts` `[T, B, ...]` from the GRU state `hidden` `[B, width // 2]`."""
         half, zeros = self.width // 2, nn.initializers.zeros
-        seen = nn.relu(nn.Dense(self.width, name="encoder")(percepts.features))
-        hidden, recalled = Gru(name="gru")(hidden, seen, percepts.steps == 0)
-        both = jnp.concatenate([seen, recalled], axis=-1)
+        seen = nn.relu(Dense(self.width, name="encoder")(percepts.features))
+        keep = nn.sigmoid(Dense(half, name="keep")(seen))
+        new = jnp.tanh(Dense(half, name="new")(seen))
+        hidden, recalled = remember(hidden, keep, new, percepts.steps == 0)
 
-        actor = nn.relu(nn.Dense(half, name="actor")(both))
-        logits = nn.Dense(cells.NUM_ACTIONS, kernel_init=zeros, name="logits")(actor)
-
+        both = nn.relu(Dense(self.width, name="mixer")(jnp.concatenate([seen, recalled], -1)))
+        outputs = Dense(cells.NUM_ACTIONS + 1, kernel_init=zeros, name="head")(both)
+        logits = outputs[..., :-1] - _FUTILITY * percepts.is_futile
         # No state is worth more than a win, so winning never looks worse than waiting.
-        critic = nn.relu(nn.Dense(half, name="critic")(both))
-        value = WIN - nn.softplus(nn.Dense(1, kernel_init=zeros, name="value")(critic)[..., 0])
-        return hidden, Prediction(logits - _FUTILITY * percepts.is_futile, value)
+        return hidden, Prediction(logits, value=WIN - nn.softplus(outputs[..., -1]))
+
+
+def remember(
+    hidden: jax.Array, keep: jax.Array, new: jax.Array, is_first: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The last state of a minimal GRU, and those after each of `T` steps.
+
+    Its gate reads the input and not the state, which leaves no matrix product in the loop.
+    """
+
+    def advance(hidden: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
+        hidden = now[0] * hidden + now[1]
+        return hidden, hidden
+
+    return jax.lax.scan(advance, hidden, (keep * ~is_first[..., None], (1 - keep) * new))
 
 
 def predict(params: Params, hidden: jax.Array, percepts: Percept) -> tuple[jax.Array, Prediction]:
@@ -54,27 +84,4 @@ def predict(params: Params, hidden: jax.Array, percepts: Percept) -> tuple[jax.A
 
 
 def first_hidden(params: Params) -> jax.Array:
-    return jnp.zeros(len(params["params"]["gru"]["kernel"]))
-
-
-class Gru(nn.Module):
-    """A GRU that projects all its inputs in one product, which leaves one small one in the loop."""
-
-    @nn.compact
-    def __call__(
-        self, hidden: jax.Array, inputs: jax.Array, is_first: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        size = hidden.shape[-1]
-        kernel = self.param("kernel", nn.initializers.orthogonal(), (size, 3 * size))
-
-        def advance(hidden: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
-            projected, starts = now
-            hidden = jnp.where(starts[:, None], 0, hidden)
-            reset_x, keep_x, new_x = jnp.split(projected, 3, axis=-1)
-            reset_h, keep_h, new_h = jnp.split(hidden @ kernel, 3, axis=-1)
-            keep = nn.sigmoid(keep_x + keep_h)
-            new = jnp.tanh(new_x + nn.sigmoid(reset_x + reset_h) * new_h)
-            hidden = keep * hidden + (1 - keep) * new
-            return hidden, hidden
-
-        return jax.lax.scan(advance, hidden, (nn.Dense(3 * size, name="input")(inputs), is_first))
+    return jnp.zeros(len(params["params"]["keep"]["bias"]))

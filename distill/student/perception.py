@@ -14,14 +14,9 @@ from distill.world.interface import Observation
 from distill.world.rules import interact
 from distill.world.sight import view_offsets
 
-_PLANES = (
-    (cells.UNSEEN,),
-    (cells.WALL,),
-    (cells.LAVA,),
-    cells.SHUT_DOORS,
-    cells.ITEMS,
-)
-_THRESHOLDS = np.array([0, 1, 3])  # Beside, near, and out of a sideways view.
+_PLANES = ((cells.UNSEEN,), (cells.WALL,), (cells.LAVA,), cells.SHUT_DOORS, cells.ITEMS)
+_PLANE_BITS = np.array([sum(1 << kind for kind in kinds) for kinds in _PLANES])
+_THRESHOLDS = (0, 1, 3)  # Beside, near, and out of a sideways view.
 _NO_ACTION = cells.NUM_ACTIONS
 
 
@@ -49,22 +44,24 @@ def first_bearings() -> Bearings:
     return Bearings(landmarks.no_landmarks(), no_trail(), jnp.int32(_NO_ACTION), jnp.int32(0))
 
 
+@jax.jit
 def perceive(bearings: Bearings, observation: Observation) -> tuple[Bearings, Percept]:
     view = observation.view
     marks = landmarks.look(bearings.landmarks, observation)
     parts = [
-        *(cells.is_any(view, kinds) for kinds in _PLANES),
+        _PLANE_BITS[:, None] >> cells.kind_of(view.ravel()) & 1 == 1,
         visits_at(bearings.trail, *view_offsets(len(view))) > 0,
         *_describe(_held(view)),
         *_describe(_front(view)),
         *_locate(marks, view),
         jnp.arange(cells.NUM_ACTIONS) == bearings.last_action,
-        observation.mission.sketch,
     ]
-    features = jnp.concatenate([part.ravel().astype(jnp.float32) for part in parts])
+    flags = jnp.concatenate([part.ravel() for part in parts])
+    features = jnp.concatenate([flags, observation.mission.sketch], dtype=jnp.float32)
     return bearings._replace(landmarks=marks), Percept(features, _futile(view), bearings.steps)
 
 
+@jax.jit
 def after_action(bearings: Bearings, view: jax.Array, action: jax.Array) -> Bearings:
     advanced = (action == cells.FORWARD) & cells.is_any(_front(view), cells.ENTERABLE)
     marks = landmarks.move(bearings.landmarks, action, advanced)
@@ -105,7 +102,7 @@ def _locate(marks: Landmarks, view: jax.Array) -> list[jax.Array]:
         right == 0,
         (right == 0) & (ahead == 1),
         cells.is_any(marks.code, cells.SHUT_DOORS),
-        *(offset > _THRESHOLDS[:, None] for offset in (ahead, -ahead, right, -right)),
+        *(offset > limit for offset in (ahead, -ahead, right, -right) for limit in _THRESHOLDS),
     ]
     is_known = marks.code != cells.UNSEEN
-    return [is_known, *(fact & is_known for fact in facts)]
+    return [is_known, jnp.stack(facts) & is_known]

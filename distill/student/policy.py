@@ -1,13 +1,14 @@
 """A trained student as a file, and as an object that plays in Farama's environment."""
 
 import dataclasses
+import operator
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import traverse_util
+from flax import errors, traverse_util
 
 from distill.archive import load_arrays, save_arrays
 from distill.student.acting import Memory, choose_seeded, first_memory
@@ -21,8 +22,10 @@ from nlrl.experiment.errors import UserError
 # The weights mean nothing without the inputs of `perception`, so a change there is a new version.
 FORMAT_VERSION = 1
 POLICY_FILE = "policy.npz"
+CLONE_FILE = "clone.npz"
 
 _choose = jax.jit(choose_seeded)
+_first_memory = jax.jit(first_memory, static_argnums=1)
 
 
 class PolicyState(NamedTuple):
@@ -37,14 +40,32 @@ class Policy:
 
     def initial_state(self, seed: int = 0) -> PolicyState:
         """The state for a new episode. `seed` decides how its actions are sampled."""
-        return PolicyState(first_memory(self.params, 1), np.array([seed % 2**32], np.uint32))
+        seeds = np.array([operator.index(seed) % 2**32], np.uint32)
+        return PolicyState(_first_memory(self.params, 1), seeds)
 
     def act(self, observation: Mapping[str, Any], state: PolicyState) -> tuple[int, PolicyState]:
         """The action for Farama's observation dict. The new state assumes that it is taken."""
-        view: Any = cells.from_image(np.asarray(observation["image"]))[None]
-        seen = Observation(view, stack([encode_mission(observation["mission"])]))
-        memory, actions = _choose(self.params, state.memory, seen, state.seed, self.temperature)
+        if not isinstance(state, PolicyState):
+            raise TypeError(f"Expected a state from `initial_state` or `act`, not {state!r:.60}.")
+        seen = _read_observation(observation)
+        try:
+            memory, actions = _choose(self.params, state.memory, seen, state.seed, self.temperature)
+        except errors.ScopeParamShapeError:
+            size = seen.view.shape[-1]
+            raise UserError(f"This policy was not trained on views of {size} × {size}.") from None
         return actions.item(), state._replace(memory=memory)
+
+
+def _read_observation(observation: Mapping[str, Any]) -> Observation:
+    """Farama's observation, as a batch of one."""
+    if not (isinstance(observation, Mapping) and {"image", "mission"} <= observation.keys()):
+        raise TypeError(f"Expected a dict with an image and a mission, not {observation!r:.60}.")
+    image = np.asarray(observation["image"])
+    if image.ndim != 3 or image.shape[1:] != (len(image), 3) or image.dtype.kind not in "iu":
+        found = f"{image.dtype} {list(image.shape)}"
+        raise UserError(f"Expected MiniGrid's image, of integers [size, size, 3], not {found}.")
+    view: Any = cells.from_image(image)[None]
+    return Observation(view, stack([encode_mission(str(observation["mission"]))]))
 
 
 def save_policy(path: Path, policy: Policy) -> None:
@@ -57,6 +78,6 @@ def load_policy(path: Path | str) -> Policy:
     file = Path(path) if Path(path).is_file() else Path(path) / POLICY_FILE
     if not file.is_file():
         raise UserError(f"{path} holds no policy. Give the --out folder of a run that has trained.")
-    arrays = load_arrays(file, FORMAT_VERSION, required=["temperature"])
+    arrays = load_arrays(file, FORMAT_VERSION, required=["temperature", "params.keep.kernel"])
     temperature = float(arrays.pop("temperature"))
     return Policy(jax.device_put(traverse_util.unflatten_dict(arrays, sep=".")), temperature)

@@ -1,11 +1,13 @@
-"""PPO on recurrent unrolls, with a limit on how far one update may move the policy."""
+"""PPO on recurrent unrolls, with a limit on how far one update may move the policy.
+
+rlax is imported where it is used: it takes over a second, and only PPO needs it.
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-import rlax
 
 from distill.settings import Settings
 from distill.student.acting import Choice
@@ -43,6 +45,8 @@ def estimate_advantages(
     rollout: Rollout, last_value: jax.Array, discount: float, gae_lambda: float
 ) -> jax.Array:
     """GAE `[T, B]`. A time limit ends the trace but, unlike a termination, still bootstraps."""
+    import rlax
+
     values = jnp.concatenate([rollout.choice.prediction.value, last_value[None]])
     discounts, lambdas = discount * ~rollout.terminated, gae_lambda * ~rollout.truncated
     estimate = jax.vmap(rlax.truncated_generalized_advantage_estimation, in_axes=1, out_axes=1)
@@ -60,6 +64,8 @@ def make_batch(
 
 
 def ppo_loss(params: Params, batch: Batch, settings: Settings) -> tuple[jax.Array, Losses]:
+    import rlax
+
     choice, weight = batch.choice, batch.is_real / batch.is_real.mean().clip(1e-6)
     _, new = predict(params, batch.hidden[0], choice.percept)
     log_new, log_old = jax.nn.log_softmax(new.logits), jax.nn.log_softmax(choice.prediction.logits)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from distill.student.acting import Choice, Memory, choose, first_memory, forget
 from distill.student.network import Params
+from distill.world.cells import NUM_ACTIONS
 from distill.world.interface import IDLE, World
 
 
@@ -46,11 +47,12 @@ def roll_out(
     """`length` steps on levels drawn from `levels`, and the value of the state after the last."""
     shape = (length, len(actors.has_ended))
     action_key, level_key = jax.random.split(key)
-    keys, fresh = jax.random.split(action_key, shape), jax.random.choice(level_key, levels, shape)
+    noise = jax.random.gumbel(action_key, (*shape, NUM_ACTIONS))
+    fresh = jax.random.choice(level_key, levels, shape)
 
     def advance(actors: Actors, drawn: tuple[jax.Array, jax.Array]) -> tuple[Actors, Rollout]:
-        (keys, fresh), is_real = drawn, ~actors.has_ended
-        memory, choice = choose(params, actors.memory, world.observe(actors.state), keys)
+        (noise, fresh), is_real = drawn, ~actors.has_ended
+        memory, choice = choose(params, actors.memory, world.observe(actors.state), noise)
         state, outcome = world.step(actors.state, jnp.where(is_real, choice.action, IDLE))
         terminated, truncated = outcome.terminated & is_real, outcome.truncated & is_real
         state = world.restart(state, actors.has_ended, fresh)
@@ -58,6 +60,6 @@ def roll_out(
         step = Rollout(choice, outcome.reward * is_real, terminated, truncated, is_real)
         return Actors(state, memory, terminated | truncated), step
 
-    actors, rollout = jax.lax.scan(advance, actors, (keys, fresh))
-    _, last = choose(params, actors.memory, world.observe(actors.state), keys[0])
+    actors, rollout = jax.lax.scan(advance, actors, (noise, fresh))
+    _, last = choose(params, actors.memory, world.observe(actors.state), noise[0])
     return actors, rollout, last.prediction.value

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.signal
 from jax import Array
 
 from distill.demos.trajectories import Trajectories
@@ -46,13 +45,12 @@ def stream_unrolls(
 
 def discounted_returns(data: Trajectories, discount: float) -> np.ndarray:
     """The return from each step to the win that ends its trajectory, float32 `[S]`."""
-    rewards = data.rewards.copy()
-    rewards[np.cumsum(data.lengths) - 1] = WIN
-    onwards = np.append(scipy.signal.lfilter([1], [1, -discount], rewards[::-1])[::-1], 0)
-    # That sum runs on into later trajectories, so their part is taken off again.
-    ends = np.repeat(np.cumsum(data.lengths), data.lengths)
-    overrun = discount ** (ends - np.arange(len(ends))) * onwards[ends]
-    return (onwards[:-1] - overrun).astype(np.float32)
+    returns, ends = data.rewards.astype(np.float32), np.cumsum(data.lengths) - 1
+    returns[ends] = WIN
+    for back in range(1, data.lengths.max()):
+        steps = ends[data.lengths > back] - back
+        returns[steps] += discount * returns[steps + 1]
+    return returns
 
 
 def _draw_forever(weights: np.ndarray, rng: np.random.Generator) -> Iterator[int]:

@@ -48,11 +48,11 @@ def keep_best(state: TuningState, validation_return: jax.Array) -> TuningState:
 @functools.partial(jax.jit, static_argnames="settings")
 def tune_round(
     state: TuningState,
-    world: World,
-    levels: jax.Array,
     key: jax.Array,
     until: int,
     total: int,
+    world: World,
+    levels: jax.Array,
     settings: Settings,
 ) -> tuple[TuningState, dict[str, jax.Array]]:
     """Updates on `levels` until `until` of the run's `total` are done, and their mean metrics."""

@@ -6,10 +6,9 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import Field, NonNegativeInt
 
+from distill.settings import MAX_ACTIONS
 from distill.teacher.names import ACTION_NAMES, one_line
 from nlrl.experiment.errors import UserError
-
-MAX_ACTIONS = 100_000
 
 _ACTION_SPELLINGS = {
     spelling: action for action, name in enumerate(ACTION_NAMES) for spelling in (name, str(action))
@@ -23,10 +22,15 @@ def _read_action(written: object) -> int:
     return action
 
 
+def _not_a_switch(written: object) -> object:
+    return str(written) if isinstance(written, bool) else written
+
+
 Actions = Annotated[
     tuple[Annotated[int, pydantic.BeforeValidator(_read_action)], ...],
     Field(max_length=MAX_ACTIONS, fail_fast=True),
 ]
+LevelSeed = Annotated[int, Field(ge=0, lt=2**128), pydantic.BeforeValidator(_not_a_switch)]
 Label = Annotated[str, pydantic.AfterValidator(one_line)]
 
 
@@ -76,7 +80,7 @@ class Usage(Record, frozen=True):
 
 class Demonstration(Record, frozen=True):
     task: str
-    seed: NonNegativeInt
+    seed: LevelSeed
     player: Label
     episode_return: float = Field(validation_alias="return", serialization_alias="return")
     actions: Actions

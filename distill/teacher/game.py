@@ -1,5 +1,6 @@
 """One episode in Farama's environment, with the map that its player builds up."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from distill.teacher.demonstration import Demonstration
@@ -25,6 +26,12 @@ class Game:
         self.actions.append(action)
         self.total_reward += float(reward)
         self.ended = terminated or truncated
+
+    def act_all(self, actions: Iterable[int]) -> None:
+        """Takes `actions` until the episode ends."""
+        for action in actions:
+            if not self.ended:
+                self.act(action)
 
     def record(self, player: str, **notes: Any) -> Demonstration:
         """The episode so far. `notes` are further fields of `Demonstration`."""

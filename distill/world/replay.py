@@ -1,5 +1,6 @@
 """Plays lists of actions back through a world."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from distill.settings import MAX_ACTIONS
 from distill.world import cells
 from distill.world.choice import make_world
 from distill.world.interface import IDLE, World
@@ -47,12 +49,20 @@ class Episode(NamedTuple):
 
 def replay(task_id: str, seed: int, actions: ArrayLike) -> Episode:
     """What Farama's environment gives for `actions` after `reset(seed=seed)`."""
-    taken, level = np.asarray(actions), Level(checked_seed(seed))
-    if taken.ndim != 1 or taken.dtype == bool or not np.isin(taken, range(cells.NUM_ACTIONS)).all():
-        raise UserError(
-            f"Actions must be a list of whole numbers from 0 to 6 (got {actions!r:.60})."
-        )
+    taken, level = _checked_actions(actions), Level(checked_seed(seed))
     return next(Replayer(Task(task_id), [level]).play([(level, taken)]))
+
+
+def _checked_actions(actions: ArrayLike) -> np.ndarray:
+    with contextlib.suppress(ValueError):  # NumPy refuses a ragged list.
+        taken = np.asarray(actions)
+        is_list = taken.ndim == 1 and taken.dtype != bool and len(taken) <= MAX_ACTIONS
+        if is_list and np.isin(taken, range(cells.NUM_ACTIONS)).all():
+            return taken
+    raise UserError(
+        f"Actions must be a list of at most {MAX_ACTIONS:,} whole numbers from 0 to 6 "
+        f"(got {actions!r:.60})."
+    )
 
 
 class Replayer:

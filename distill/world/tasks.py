@@ -88,6 +88,8 @@ def find_task_id(name: str) -> str:
             f"The task {name!r:.80} needs the module {module!r:.80}, and a file may not run code. "
             "If you trust that module, name the task with --task, or import the module first."
         )
+    if spelling in gymnasium.registry and spelling.startswith(("MiniGrid-", "BabyAI-")):
+        return module + colon + spelling  # A file may ask this for each of thousands of lines.
     ids = sorted(registered_tasks())
     short_names = {
         short.casefold(): full
@@ -95,7 +97,7 @@ def find_task_id(name: str) -> str:
         for versioned in (full, full.removeprefix("MiniGrid-"))
         for short in (versioned, re.sub(r"-v\d+$", "", versioned))
     }
-    found = short_names.get(spelling.casefold()) or match_name(spelling, ids, "task")
+    found = short_names.get(spelling.casefold()) or match_name(spelling[:200], ids, "task")
     return module + colon + found
 
 

@@ -1,4 +1,5 @@
 import functools
+import socket
 
 import gymnasium
 import numpy as np
@@ -9,6 +10,9 @@ from minigrid.core.world_object import Ball, Door, Goal, Key, Lava, Wall
 from minigrid.minigrid_env import MiniGridEnv
 
 import distill
+from distill import cli
+from tests.distill.model_server import ModelServer
+from tests.distill.runs import SMALL
 
 THINGS = {
     "#": Wall,
@@ -81,3 +85,50 @@ def farama():
         return images, np.float32(rewards), np.array(terminated), np.array(truncated)
 
     return play
+
+
+@pytest.fixture(scope="session")
+def dead_address():
+    """A port of our own on which nothing listens."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+@pytest.fixture(autouse=True)
+def _no_real_provider(monkeypatch, dead_address):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for provider in ("ANTHROPIC", "OPENAI"):
+        monkeypatch.delenv(f"{provider}_API_KEY", raising=False)
+        monkeypatch.setenv(f"{provider}_BASE_URL", dead_address)
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as started:
+        yield started
+        started.shutdown()
+
+
+@pytest.fixture(params=["anthropic", "openai"])
+def api(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def main():
+    """The `distill` command. Text is split at spaces, and anything else is one argument."""
+
+    def run(*parts):
+        words = (part.split() if isinstance(part, str) else [str(part)] for part in parts)
+        return cli.main([word for some in words for word in some])
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def finished(main, tmp_path_factory):
+    """The folder of a small run. Copy it before you change it."""
+    out = tmp_path_factory.mktemp("run")
+    assert main("run", SMALL, "--out", out) == 0
+    return out

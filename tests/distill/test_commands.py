@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import signal
@@ -6,64 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
-import numpy as np
 import pytest
 from PIL import Image
 
 import distill
-from distill import cli, stages
+from benchmarks.wandering import wander
+from distill.student import training
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.settings import load_settings
-
-SMALL = [
-    "--task",
-    "DoorKey-6x6",
-    "--layouts",
-    "200",
-    "--episodes",
-    "4",
-    "--trajectories",
-    "300",
-    "--width",
-    "64",
-    "--clone-updates",
-    "150",
-    "--envs",
-    "8",
-    "--steps",
-    "2048",
-    "--validate-every",
-    "1024",
-]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def private_compilation_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
-def main(*arguments):
-    return cli.main(list(map(str, arguments)))
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    out = tmp_path_factory.mktemp("run")
-    assert main("run", *SMALL, "--out", out) == 0
-    return out
-
-
-def result_of(out):
-    return json.loads((out / "result.json").read_text())
-
-
-def assert_same_policy(one, other):
-    weights = (jax.device_get(distill.load_policy(out).params) for out in (one, other))
-    np.testing.assert_equal(*weights)
-    assert read_metrics(one) == read_metrics(other)
+from tests.distill.model_server import Say
+from tests.distill.runs import AUGMENT, COLLECT, SMALL, TRAIN, assert_same_end, result_of
 
 
 def test_a_run_learns_and_leaves_its_files(finished):
@@ -83,71 +34,70 @@ def test_a_run_learns_and_leaves_its_files(finished):
         assert curve.width > 500
 
 
-def test_a_finished_run_is_only_summarised(finished, capsys):
+def test_a_finished_run_is_only_summarised(main, finished, capsys):
     before = result_of(finished)
     assert main("run", "--config", finished / "config.yaml", "--out", finished) == 0
     assert "Teacher (scripted)" in capsys.readouterr().out
     assert result_of(finished) == before
 
 
-def test_the_saved_policy_scores_the_same_in_farama(finished, capsys):
+def test_the_saved_policy_scores_the_same_in_farama(main, finished, capsys):
     assert main("eval", finished, "--farama") == 0
     summary = capsys.readouterr().out
     assert "gymnasium simulator" in summary
     assert f"{result_of(finished)['final_return']:.3f}" in summary
 
 
-def test_the_stages_one_by_one_give_the_same_run(finished, tmp_path):
-    assert main("collect", *SMALL[:6], "--out", tmp_path) == 0
+def test_the_stages_one_by_one_give_the_same_run(main, finished, tmp_path):
+    assert main("collect", COLLECT, "--out", tmp_path) == 0
     assert main("train", tmp_path) == 1
-    assert main("augment", tmp_path, *SMALL[6:8]) == 0
-    assert main("train", tmp_path, *SMALL[8:]) == 0
+    assert main("augment", tmp_path, AUGMENT) == 0
+    assert main("train", tmp_path, TRAIN) == 0
     assert main("eval", tmp_path) == 0
-    assert_same_policy(finished, tmp_path)
-    assert result_of(tmp_path)["final_return"] == result_of(finished)["final_return"]
+    assert_same_end(finished, tmp_path)
 
 
-def test_a_stopped_run_resumes_to_the_same_end(finished, tmp_path, monkeypatch):
-    def tune_and_signal(*arguments, tune=stages.tune_round):
+def test_a_stopped_run_resumes_to_the_same_end(main, finished, tmp_path, monkeypatch):
+    def tune_and_signal(*arguments, tune=training.tune_round, **static):
         os.kill(os.getpid(), signal.SIGTERM)
-        return tune(*arguments)
+        return tune(*arguments, **static)
 
     first_two = (finished / "demos.jsonl").read_text().splitlines(keepends=True)[:2]
     (tmp_path / "demos.jsonl").write_text("".join(first_two))
     shutil.copy(finished / "config.yaml", tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(stages, "tune_round", tune_and_signal)
-        assert main("run", *SMALL, "--out", tmp_path) == 128 + signal.SIGTERM
+        patch.setattr(training, "tune_round", tune_and_signal)
+        assert main("run", SMALL, "--out", tmp_path) == 128 + signal.SIGTERM
     assert main("eval", tmp_path) == 0
     assert not (tmp_path / "result.json").exists()
-    assert main("run", *SMALL, "--out", tmp_path) == 0
-    assert_same_policy(finished, tmp_path)
+    assert main("run", SMALL, "--out", tmp_path) == 0
+    assert_same_end(finished, tmp_path)
 
 
-def test_more_steps_continue_a_run_and_other_settings_are_refused(finished, tmp_path, capsys):
+def test_more_steps_continue_a_run_and_other_settings_are_refused(main, finished, tmp_path, capsys):
     out = shutil.copytree(finished, tmp_path / "copy")
-    assert main("run", *SMALL, "--out", out, "--no-mirror") == 1
+    assert main("run", SMALL, "--out", out, "--no-mirror") == 1
     assert "mirror is True there and False here" in capsys.readouterr().err
-    assert main("run", *SMALL, "--out", out, "--steps", "3072") == 0
+    assert main("run", SMALL, "--out", out, "--steps", "3072") == 0
     assert read_metrics(out)[:-1] == read_metrics(finished)
     assert result_of(out)["steps"] == 3072
 
 
-def test_given_demonstrations_name_the_task(finished, tmp_path, capsys):
+def test_given_demonstrations_name_the_task(main, finished, tmp_path, capsys):
     demos = finished / "demos.jsonl"
-    assert main("augment", "--demos", demos, *SMALL[2:], "--out", tmp_path / "a") == 0
+    assert main("augment", "--demos", demos, "--layouts 200", AUGMENT, "--out", tmp_path / "a") == 0
     assert (tmp_path / "a" / "demos.jsonl").read_text() == demos.read_text()
     assert main("run", "--demos", demos, "--task", "Unlock", "--out", tmp_path / "b") == 1
     assert "holds episodes of MiniGrid-DoorKey-6x6-v0" in capsys.readouterr().err
 
 
-def test_a_task_that_needs_gymnasium_runs_through(tmp_path):
-    assert main("run", *SMALL, "--task", "GoToDoor-5x5", "--out", tmp_path) == 0
+def test_a_task_that_needs_gymnasium_runs_through(main, tmp_path):
+    assert main("run", SMALL, "--task", "GoToDoor-5x5", "--out", tmp_path) == 0
     assert result_of(tmp_path)["simulator"] == "gymnasium"
     assert result_of(tmp_path)["final_return"] > 0.7
 
 
-def test_a_teacher_that_solves_nothing_stops_the_run(tmp_path, capsys):
+def test_a_teacher_that_solves_nothing_stops_the_run(main, tmp_path, capsys):
     assert main("run", "--task", "Playground", "--layouts", 16, "--out", tmp_path) == 1
     assert "The scripted teacher solved none of its 10 episodes" in capsys.readouterr().err
     assert not (tmp_path / "policy.npz").exists()
@@ -164,14 +114,14 @@ def test_a_teacher_that_solves_nothing_stops_the_run(tmp_path, capsys):
         ("eval", "has no config.yaml"),
     ],
 )
-def test_a_mistake_gets_one_line_and_leaves_no_folder(arguments, message, tmp_path, capsys):
-    assert main(*arguments.split(), "--out", tmp_path / "run") == 1
+def test_a_mistake_gets_one_line_and_leaves_no_folder(main, arguments, message, tmp_path, capsys):
+    assert main(arguments, "--out", tmp_path / "run") == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (tmp_path / "run").exists()
 
 
-def test_a_users_own_file_is_not_overwritten(tmp_path):
+def test_a_users_own_file_is_not_overwritten(main, tmp_path):
     (tmp_path / "demos.jsonl").write_text("mine")
     assert main("collect", "--task", "Unlock", "--out", tmp_path) == 1
     assert (tmp_path / "demos.jsonl").read_text() == "mine"
@@ -187,3 +137,27 @@ def test_the_paper_preset_turns_our_augmentation_off():
 def test_the_package_and_its_command_line_load_nothing_heavy():
     code = "import sys, distill.cli; sys.exit(bool({'jax', 'minigrid'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_student_learns_from_a_model_and_its_failures_count(main, server, api, tmp_path, capsys):
+    server.on_call(0, lambda: Say("No.", "refused"))
+    flags = [SMALL, "--episodes 5 --concurrency 1 --steps 0", *server.flags(api)]
+    assert main("run", *flags, "--out", tmp_path) == 0
+    result, (failed, *solved) = result_of(tmp_path), distill.load_demonstrations(tmp_path)
+    assert (result["teacher"], result["teacher_success"]) == ("test-server", 0.8)
+    assert result["teacher_return"] == pytest.approx(sum(s.episode_return for s in solved) / 5)
+    assert result["teacher_usage"]["calls"] == len(server.calls)
+    assert result["cloned_return"] > 0.85
+    assert f"Episode 0: {failed.failure}" in capsys.readouterr().out
+
+
+def test_a_student_learns_from_imported_wandering(main, tmp_path):
+    episodes = [wander(distill.Task("DoorKey-6x6"), seed) for seed in range(4)]
+    lines = (" ".join(map(str, [shown.seed, *shown.actions])) for shown in episodes)
+    (tmp_path / "plays.txt").write_text("\n".join(lines))
+    out = tmp_path / "my run é"
+    assert main("import", tmp_path / "plays.txt", "--task DoorKey-6x6 --out", out) == 0
+    assert main("run", SMALL, "--steps 0 --demos", out, "--out", out) == 0
+    assert result_of(out)["cloned_return"] > 0.85
+    assert {shown.inferred_by for shown in distill.load_demonstrations(out)} == {"rule"}
+    assert main("import", tmp_path / "plays.txt", "--task DoorKey-6x6 --out", out) == 1

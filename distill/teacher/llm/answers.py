@@ -22,6 +22,10 @@ class InteractionAnswer(Answer):
     subgoal: str
 
 
+class FirstAnswer(InteractionAnswer):
+    interaction: Annotated[Literal["none"], AnyCase]
+
+
 class WaypointAnswer(Answer):
     reasoning: str
     x: int

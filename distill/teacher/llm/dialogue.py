@@ -66,7 +66,9 @@ class Dialogue:
         if reply.ending == "cut off":
             limit = self._settings.max_reply_tokens
             raise GaveUp(f"its reply was cut off at {limit:,} tokens (--max-reply-tokens)")
-        raise GaveUp(f"no usable {tier} reply in {tries} tries ({self.exchanges[-1].fault})")
+        raise GaveUp(
+            f"no usable {tier} reply in {tries} tries. The last: {self.exchanges[-1].fault[:-1]}"
+        )
 
     def amend(self, **changes: object) -> None:
         """Notes what came of the last exchange."""
@@ -75,7 +77,9 @@ class Dialogue:
     def _call(self, request: Request) -> Reply:
         if len(self.exchanges) >= self._settings.max_calls:
             raise GaveUp(f"it had not finished after {len(self.exchanges)} calls (--max-calls)")
-        return self._model(request)
+        if not isinstance(reply := self._model(request), Reply):
+            raise TypeError(f"Expected the model to return a Reply, not {reply!r:.60}.")
+        return reply
 
 
 def _parse(reply: Reply, form: type[A]) -> A:

@@ -40,7 +40,7 @@ class ModelTeacher:
         decision = self._ask(
             "interaction",
             situation,
-            answers.InteractionAnswer,
+            answers.InteractionAnswer if situation.subgoal else answers.FirstAnswer,
             lambda answer, _: answers.to_decision(answer, known),
         )
         self.dialogue.amend(subgoal=decision.subgoal)

@@ -1,0 +1,153 @@
+"""Trains the students of one or more runs: clones, fine-tunes, validates and keeps checkpoints."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import jax
+
+from distill.demos.trajectories import Trajectories
+from distill.settings import Settings
+from distill.student.acting import init_params
+from distill.student.cloning import clone_each
+from distill.student.evaluation import evaluate_each
+from distill.student.network import Params
+from distill.student.policy import CLONE_FILE, POLICY_FILE, Policy, save_policy
+from distill.student.together import for_each
+from distill.student.tuning import TuningState, keep_best, start_tuning, tune_round
+from distill.world.interface import World
+from distill.world.splits import Splits
+from distill.world.tasks import Task
+from nlrl.experiment.metrics import MetricsLog
+from nlrl.experiment.progress import ProgressBar
+from nlrl.experiment.run_folder import RunFolder
+from nlrl.experiment.signals import StopRequest
+
+SECONDS_BETWEEN_SAVES = 10
+# A policy that fails runs to the time limit on every layout, and could cost far more to validate
+# than to train. One that solves its task seldom needs this many steps for each layout.
+_VALIDATION_STEPS_A_LAYOUT = 128
+
+
+class Run(Protocol):
+    """What training needs of a run."""
+
+    folder: RunFolder
+    settings: Settings
+    task: Task
+
+    @property
+    def trajectories(self) -> Trajectories: ...
+    @property
+    def splits(self) -> Splits: ...
+    @property
+    def world(self) -> World: ...
+    def progress(self, title: str, total: int, done: int = 0) -> ProgressBar: ...
+
+
+class _Student:
+    """One run's state, and its log."""
+
+    def __init__(self, run: Run, state: TuningState, log: MetricsLog) -> None:
+        self.run, self.state, self.log = run, state, log
+
+    @property
+    def updates(self) -> int:
+        return int(self.state.updates)
+
+    @property
+    def steps(self) -> int:
+        return self.updates * self.run.settings.update_steps
+
+    def save(self) -> None:
+        folder, state = self.run.folder, self.state
+        folder.checkpoints.save(self.steps, state)
+        for name, params in (CLONE_FILE, state.cloned_params), (POLICY_FILE, state.best_params):
+            save_policy(folder.path / name, Policy(params, self.run.settings.temperature))
+
+
+def train(runs: Sequence[Run]) -> None:
+    """Trains or resumes `runs`, which may differ only in their seeds, together under `vmap`."""
+    new = [run for run in runs if run.folder.checkpoints.latest_step() is None]
+    clones = dict(zip(new, _clone(new) if new else [], strict=True))
+    with ExitStack() as logs:
+        students = [_enrol(run, clones.get(run), logs.enter_context) for run in runs]
+        if new:
+            _validate([student for student in students if student.run in new], [{}] * len(new))
+        for student in students:
+            student.save()
+        if behind := _unfinished(students):
+            _fine_tune(behind)
+
+
+def _clone(runs: Sequence[Run]) -> list[Params]:
+    settings = runs[0].settings
+    if not settings.clone_updates:
+        return [_first_params(run) for run in runs]
+    pupils = [(_first_params(run), run.trajectories, run.settings.seed) for run in runs]
+    with runs[0].progress("cloning", settings.clone_updates) as bar:
+        return clone_each(pupils, settings, lambda done, loss: bar.update(done, f"loss {loss:.3f}"))
+
+
+def _first_params(run: Run) -> Params:
+    return init_params(jax.random.key(run.settings.seed), run.settings.width, run.task.view_size)
+
+
+def _enrol(run: Run, clone: Params | None, keep_open: Callable[[Any], MetricsLog]) -> _Student:
+    checkpoints = run.folder.checkpoints
+    if clone is None:
+        state = checkpoints.load(start_tuning(_first_params(run)))
+        steps = int(state.updates) * run.settings.update_steps
+    else:
+        state, steps = start_tuning(clone), -1
+    log = MetricsLog(run.folder.path, "steps", steps, run.settings.wandb_project)
+    return _Student(run, state, keep_open(log))
+
+
+def _unfinished(students: Sequence[_Student]) -> list[_Student]:
+    return [each for each in students if each.updates < each.run.settings.total_updates]
+
+
+def _fine_tune(students: Sequence[_Student]) -> None:
+    run, saved_at = students[0].run, time.monotonic()
+    bar = run.progress("PPO", run.settings.total_updates, min(each.updates for each in students))
+    with StopRequest() as stop, bar:
+        while behind := _unfinished(students):
+            _validate(behind, _tune(behind))
+            best = max(float(each.state.best_return) for each in students)
+            bar.update(min(each.updates for each in students), f"best validation return {best:.3f}")
+            if stop:
+                break
+            if time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES:
+                for student in behind:
+                    student.save()
+                saved_at = time.monotonic()
+        for student in students:
+            student.save()
+
+
+def _tune(students: Sequence[_Student]) -> list[Mapping[str, jax.Array]]:
+    """One round of PPO for each, and its metrics."""
+    run, settings = students[0].run, students[0].run.settings
+    total, stride = settings.total_updates, max(settings.validate_every // settings.update_steps, 1)
+    members = [
+        (each.state, jax.random.key(each.run.settings.seed), min(each.updates + stride, total))
+        for each in students
+    ]
+    shared = total, run.world, run.splits.training
+    rounds = for_each(tune_round, members, *shared, settings=settings.for_learning())
+    for student, (state, _) in zip(students, rounds, strict=True):
+        student.state = state
+    return [metrics for _, metrics in rounds]
+
+
+def _validate(students: Sequence[_Student], metrics: Sequence[Mapping[str, jax.Array]]) -> None:
+    run, params = students[0].run, [each.state.learner.params for each in students]
+    levels = run.splits.validation
+    step_limit = _VALIDATION_STEPS_A_LAYOUT * len(levels)
+    played = evaluate_each(params, run.world, levels, run.settings.temperature, step_limit)
+    for student, returns, others in zip(students, played, metrics, strict=True):
+        student.state = keep_best(student.state, returns.mean())
+        row = {"validation_return": returns.mean(), "validation_episodes": len(returns), **others}
+        student.log.write(student.steps, {name: float(value) for name, value in row.items()})

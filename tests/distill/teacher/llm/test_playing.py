@@ -1,0 +1,265 @@
+"""The agent with a model in both tiers, through the real SDKs."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import distill
+from distill.teacher.demonstration import Usage
+from distill.teacher.llm.providers import Reply
+from nlrl.experiment.errors import UserError
+from tests.distill.model_server import Raw, Say
+
+# The agent faces north: the key is at (0,-1), a ball at (1,0), lava at (1,-1), the door at (0,-3).
+ROOMS = "####### #>k.LG# #o~.### #######"
+KEY = "sk-test-0123456789abcdef"
+
+
+@pytest.fixture
+def play(server, api, drawn_task):
+    def episode(task=None, seed=0, **changes):
+        given = {"teacher": api, "model": "test-server", "base_url": server.url(api), "retries": 0}
+        settings = distill.Settings(**given | changes)
+        teacher = distill.ModelTeacher(distill.connect(settings), settings)
+        task = distill.Task(task) if task else drawn_task(ROOMS)
+        shown = distill.play_episode(task, seed, teacher, interrupt=settings.interrupt)
+        return shown.model_copy(update={"usage": teacher.dialogue.usage})
+
+    return episode
+
+
+def once(server, when, said):
+    """Gives the first call that `when` picks the reply `said`. Returns a list for its number."""
+    spoilt = []
+
+    def script(call):
+        if not spoilt and when(call):
+            spoilt.append(len(server.calls) - 1)
+            return call.answer(**said) if isinstance(said, dict) else said
+
+    server.script = script
+    return spoilt
+
+
+def cited(x, y, citation):
+    return {"x": x, "y": y, "citation": citation, "remark": ""}
+
+
+@pytest.mark.parametrize("name", ["DoorKey-16x16", "MultiRoom-N6", "LockedRoom"])
+def test_the_prompts_hold_all_that_is_needed(play, server, name):
+    episodes = [play(name, seed) for seed in range(3)]
+    assert all(shown.solved and shown.player == "test-server" for shown in episodes)
+    assert not any("could not be used" in call.prompt for call in server.calls)
+    calls = len(server.calls)
+    assert Usage.total([shown.usage for shown in episodes]) == Usage(
+        calls=calls, input_tokens=100 * calls, cached_tokens=60 * calls, output_tokens=10 * calls
+    )
+
+
+@pytest.mark.parametrize("api", ["openai"])
+@pytest.mark.parametrize(
+    "switch", ["border_points", "compress", "citations", "relative_positions", "interrupt"]
+)
+def test_it_plays_with_a_technique_switched_off(play, switch):
+    assert play("DoorKey-8x8", **{switch: False}).solved
+
+
+def test_the_form_of_a_request(play, server, api, monkeypatch):
+    monkeypatch.setenv(f"{api.upper()}_API_KEY", f" {KEY}\n")
+    monkeypatch.setenv(f"{api.upper()}_BASE_URL", server.url(api))
+    assert play("DoorKey-6x6", model=None, base_url=None).solved
+    assert len({call.system for call in server.calls}) == 2
+    for call in server.calls:
+        assert (call.key, next(iter(call.schema["properties"]))) == (KEY, "reasoning")
+        assert "temperature" not in call.body
+        for part in (call.schema, *call.schema.get("$defs", {}).values()):
+            assert (part["required"], part["additionalProperties"]) == (
+                [*part["properties"]],
+                False,
+            )
+    if api == "anthropic":
+        from anthropic.types import Model as Known
+
+        assert call.body["system"][0]["cache_control"] == {"type": "ephemeral"}
+    else:
+        from openai.types import ChatModel as Known
+    assert repr(call.body["model"]) in str(Known)
+
+
+@pytest.mark.parametrize(
+    ("said", "feedback"),
+    [
+        (Say("I would go north."), "It must be one JSON object"),
+        (Say('{"reasoning": "\\ud800 \ud800"}'), "It must be one JSON object"),
+        (Say('{"reasoning": "far too lo', "cut"), "It was cut off"),
+        ({"x": "left"}, "x: Input should be a valid integer"),
+        ({"x": -1, "y": 0}, "The waypoint (-1,0) is in a wall"),
+        ({"x": 1, "y": -1, "arrive": "enter"}, "(1,-1) is lava"),
+        ({"x": 0, "y": -2, "arrive": "enter"}, "(0,-2) is out of reach"),
+        ({"x": 10**30, "y": 9, "arrive": "look"}, "is out of reach"),
+        ({"x": 0, "y": -4, "arrive": "enter"}, "(0,-4) is not on the map"),
+        ({"x": 0, "y": 0, "arrive": "enter"}, "would not move the agent"),
+        ({"candidates": []}, "is not among the candidates"),
+        (
+            {"x": 0, "y": -1, "arrive": "interact", "candidates": [cited(0, -1, "empty: (0,-1)")]},
+            'The citation for (0,-1) is wrong. That cell is on the line "blue key"',
+        ),
+    ],
+)
+def test_a_faulty_waypoint_gets_feedback(play, server, said, feedback):
+    spoilt = once(server, lambda call: call.tier == "arrive", said)
+    play(max_calls=3)
+    first, second = server.calls[spoilt[0] :]
+    assert second.prompt.startswith(first.prompt)
+    assert feedback in second.prompt.removeprefix(first.prompt)
+
+
+@pytest.mark.parametrize(
+    ("front", "said", "feedback"),
+    [
+        ("key", {"interaction": "toggle"}, "the cell in front is yellow key, not a door or box"),
+        ("key", {"interaction": "drop"}, "the agent carries nothing"),
+        ("key", {"subgoal": " "}, "A sub-goal must be one short sentence"),
+        ("door", {"interaction": "pickup"}, "locked yellow door, not a key, ball or box"),
+        ("door", {"interaction": "drop"}, "locked yellow door, not empty"),
+    ],
+)
+def test_an_impossible_interaction_gets_feedback(play, server, front, said, feedback):
+    def faces_it(call):
+        is_later = call.tier == "interaction" and "not set yet" not in call.prompt
+        return is_later and f"yellow {front} at" in call.prompt.splitlines()[3]
+
+    spoilt = once(server, faces_it, said)
+    assert play("DoorKey-6x6").solved
+    assert feedback in server.calls[spoilt[0] + 1].prompt
+
+
+def test_a_locked_door_needs_its_key(play, server, drawn_task):
+    toggle = {"reasoning": "", "interaction": "toggle", "subgoal": "open it"}
+    knock = {"reasoning": "", "x": 0, "y": -1, "arrive": "interact"}
+    server.script = lambda call: {1: None, 2: knock}.get(len(server.calls), toggle)
+    shown = play(drawn_task("##### #>LG# #####").id, citations=False)
+    assert "the door needs the blue key, and the agent has nothing" in shown.failure
+
+
+def test_a_reply_in_a_code_fence_and_other_letters_is_used(play, server):
+    def script(call):
+        shouted = {k: v.upper() for k, v in call.answer().items() if k in ("arrive", "interaction")}
+        return Say(f"```json\n{json.dumps(call.answer(**shouted, mood='good'))}\n```")
+
+    server.script = script
+    assert play("DoorKey-6x6", tries=1).solved
+
+
+@pytest.mark.parametrize(
+    ("said", "calls", "failure"),
+    [
+        (Say("no"), 3, "no usable interaction reply in 3 tries"),
+        (Say("{", "cut"), 3, "cut off at 8,192 tokens (--max-reply-tokens)"),
+        (Say("I cannot help.", "refused"), 1, "the model refused"),
+    ],
+)
+def test_a_model_that_cannot_answer_fails_its_episode(play, server, said, calls, failure):
+    server.script = lambda call: said
+    shown = play()
+    assert failure in shown.failure
+    assert (shown.actions, shown.episode_return, len(server.calls)) == ((), 0, calls)
+
+
+@pytest.mark.parametrize(
+    ("api", "reason", "failure"),
+    [
+        ("anthropic", "model_context_window_exceeded", "context window"),
+        ("anthropic", "schema_enforcement_failed", "must be one JSON object"),
+        ("openai", "content_filter", "refused"),
+    ],
+)
+def test_stop_reasons_of_one_provider(play, server, reason, failure):
+    server.script = lambda call: Say("", reason)
+    assert failure in play().failure
+
+
+def test_loops_are_cut_off(play, server):
+    def pace(call):
+        y = 0 if "Agent: at (0,-1)" in call.prompt else -1
+        return call.answer(x=0, y=y, arrive="enter") if call.tier == "arrive" else None
+
+    server.script = pace
+    assert "went in a loop" in play("Empty-8x8", citations=False).failure
+    assert len(server.calls) < 16
+    assert "after 4 calls (--max-calls)" in play("Empty-8x8", citations=False, max_calls=4).failure
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (401, "refused the key. Check .*_API_KEY"),
+        (404, "knows no model 'test-server'"),
+        (429, "rate limit.*--concurrency"),
+        (400, "refused the request.*not for"),
+        (529, "is out of order"),
+        (200, "does not answer as the .* API does"),
+    ],
+)
+def test_a_fault_of_the_service_stops_all_and_shows_no_key(
+    play, server, api, monkeypatch, status, message
+):
+    monkeypatch.setenv(f"{api.upper()}_API_KEY", KEY)
+    server.script = lambda call: Raw(status, {"error": {"message": f"not for {call.key}\x1b[2J"}})
+    with pytest.raises(UserError, match=message) as stop:
+        play(retries=2)
+    assert KEY not in str(stop.value)
+    assert "\x1b" not in str(stop.value)
+    assert len(server.calls) == (3 if status in (429, 529) else 1)
+
+
+def test_a_passing_rate_limit_is_waited_out(play, server):
+    once(server, lambda call: True, Raw(429, {}))
+    assert play("DoorKey-6x6", retries=1).usage.calls == len(server.calls) - 1
+
+
+def test_a_dead_server_a_missing_key_and_a_garbled_one(play, api, dead_address, monkeypatch):
+    with pytest.raises(UserError, match=r"does not answer\. Is the server running"):
+        play(base_url=dead_address)
+    with pytest.raises(UserError, match=f"Set {api.upper()}_API_KEY"):
+        play(base_url=None)
+    monkeypatch.setenv(f"{api.upper()}_API_KEY", f"“{KEY}”")
+    with pytest.raises(UserError, match="letters that no key has"):
+        play()
+
+
+def test_tokens_are_estimated_where_a_server_reports_none(play, server):
+    server.script = lambda call: Say("x" * 20, has_usage=False)
+    usage = play(tries=1).usage
+    assert (usage.output_tokens, usage.input_tokens > 500) == (10, True)
+
+
+ANSWERS = st.fixed_dictionaries(
+    {
+        "reasoning": st.text(max_size=3),
+        "subgoal": st.text(min_size=1, max_size=3),
+        "interaction": st.sampled_from(["none", "none", "pickup", "drop", "toggle", "done"]),
+        "arrive": st.sampled_from(["enter", "look", "interact"]),
+        "x": st.integers(-2, 2),
+        "y": st.integers(-2, 2),
+    }
+)
+
+
+@given(
+    name=st.sampled_from(["BabyAI-PutNextLocal", "Dynamic-Obstacles-5x5", "BabyAI-KeyInBox"]),
+    texts=st.lists(ANSWERS.map(json.dumps) | st.text(max_size=5), min_size=1, max_size=12),
+    overlay=st.booleans(),
+)
+def test_no_reply_breaks_the_agent(name, texts, overlay):
+    first = json.dumps({"reasoning": "", "interaction": "none", "subgoal": "begin"})
+    replies = iter([first, *texts * 9])
+    settings = distill.Settings(citations=False, overlay=overlay, max_calls=10, tries=9)
+    teacher = distill.ModelTeacher(lambda _: Reply(text=next(replies), usage=Usage()), settings)
+    task = distill.Task(name)
+    shown = distill.play_episode(task, 0, teacher)
+    env = task.make_env()
+    env.reset(seed=0)
+    assert sum(env.step(action)[1] for action in shown.actions) == shown.episode_return

@@ -1,0 +1,94 @@
+"""Whatever stops a run, it gets a clear message, and the same command ends as if nothing had."""
+
+import errno
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import filelock
+import pytest
+
+from nlrl.experiment.metrics import read_metrics
+from tests.distill.runs import SMALL, assert_same_end
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    """A run that has trained, but has no result yet."""
+    out = shutil.copytree(finished, tmp_path / "copy")
+    (out / "result.json").unlink()
+    return out
+
+
+def is_mid_checkpoint(out):
+    return any(not path.name.isdecimal() for path in (out / "checkpoints").glob("*"))
+
+
+def is_past_its_checkpoint(out):
+    return len(read_metrics(out)) > 1
+
+
+def test_a_run_that_is_killed_ends_as_an_unbroken_one(main, finished, tmp_path):
+    command = [sys.executable, "-m", "distill", "run", *SMALL.split(), "--out", tmp_path]
+    for is_time in (is_mid_checkpoint, is_past_its_checkpoint):
+        with subprocess.Popen(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}) as process:
+            while process.poll() is None and not is_time(tmp_path):
+                time.sleep(0.002)
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+    assert main("run", SMALL, "--out", tmp_path) == 0
+    assert_same_end(finished, tmp_path)
+
+
+def test_a_full_disk_at_each_stage(main, finished, tmp_path, capsys):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    sizes = [(finished / name).stat().st_size for name in ("demos.jsonl", "trajectories.npz")]
+    for room in (sizes[0] - 1, sizes[1] - 100, sizes[1] + 100):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+        try:
+            status = main("run", SMALL, "--out", tmp_path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        assert status == 1
+        assert f"error: Cannot write in {tmp_path}" in capsys.readouterr().err
+    assert main("run", SMALL, "--out", tmp_path) == 0
+    assert_same_end(finished, tmp_path)
+
+
+def test_a_read_only_folder_is_refused_before_any_work(main, copy, server, monkeypatch, capsys):
+    def refuse(**_):  # Permissions do not bind root.
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    (copy / "plays.txt").write_text("0 2 2 1 2 2")
+    for command in (
+        ["run", SMALL, "--out", copy],
+        ["collect", SMALL, *server.flags(), "--out", copy / "new"],
+        ["import", copy / "plays.txt", "--task Empty-5x5 --out", copy / "new"],
+        ["play --task Empty-5x5 --out", copy / "new"],
+    ):
+        assert main(*command) == 1
+        assert "Read-only file system" in capsys.readouterr().err
+    assert not server.calls
+
+
+def test_a_damaged_newest_checkpoint_leaves_the_one_before(main, finished, copy, capsys):
+    newest = copy / "checkpoints" / "2048"
+    largest = max((p for p in newest.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+    os.truncate(largest, largest.stat().st_size // 2)
+    assert main("run", SMALL, "--out", copy) == 1
+    assert f"Cannot load {newest}" in capsys.readouterr().err
+    shutil.rmtree(newest)
+    assert main("run", SMALL, "--out", copy) == 0
+    assert_same_end(finished, copy)
+
+
+def test_a_second_process_is_kept_out(main, copy, capsys):
+    with filelock.FileLock(copy / ".lock"), filelock.FileLock(copy / ".mine.jsonl.lock"):
+        assert main("run", SMALL, "--out", copy) == 1
+        assert main("play --task Empty-5x5 --out", copy / "mine.jsonl") == 1
+    assert capsys.readouterr().err.count("Another process") == 2
