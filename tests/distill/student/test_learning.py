@@ -8,8 +8,8 @@ import distill
 from distill.demos.trajectories import Trajectories
 from distill.student import ppo
 from distill.student.acting import Choice, init_params
-from distill.student.evaluation import evaluate
-from distill.student.network import Prediction, predict
+from distill.student.evaluation import evaluate, evaluate_each
+from distill.student.network import Prediction, predict, remember
 from distill.student.policy import Policy
 from distill.student.rollout import Rollout, roll_out, start_actors
 from distill.student.streams import discounted_returns, stream_unrolls
@@ -17,6 +17,7 @@ from distill.student.tuning import keep_best, start_tuning, tune_round
 from distill.world.choice import make_world
 from distill.world.hosted import HostedWorld
 from distill.world.levels import Level
+from nlrl.experiment.errors import UserError
 
 SMALL = distill.Settings(width=32, envs=16, unroll=16, minibatches=2, learning_rate=3e-3)
 KEY = jax.random.key(0)
@@ -60,6 +61,13 @@ def test_streams_hold_whole_trajectories_and_weigh_episodes_evenly():
     assert np.mean(actions < 3) == pytest.approx(0.5, abs=0.05)
 
 
+def test_the_memory_blends_what_it_keeps_with_what_is_new_and_starts_each_episode_empty():
+    keep, new = np.float32([[0.5, 0.25, 0.5, 1], [2, 4, 6, 100]])[..., None, None]
+    is_first = np.array([False, False, True, False])[:, None]
+    last, states = remember(np.float32([[10]]), keep, new, is_first)
+    assert (last.item(), states.ravel().tolist()) == (3, [6, 4.5, 3, 3])
+
+
 def test_a_time_limit_bootstraps_and_a_termination_does_not():
     # Two steps, the extra step that sees the last observation, and a step of the next episode.
     values = np.tile(np.float32([1, 2, 4, 8])[:, None], 3)
@@ -99,7 +107,7 @@ def test_an_update_stops_at_the_kl_limit(params, max_kl, least, most):
 
 def test_ppo_alone_finds_the_shortest_way(params):
     world = make_world(distill.Task("Empty-5x5"), LEVELS)
-    state, _ = tune_round(start_tuning(params), world, ALL, KEY, 60, 60, SMALL)
+    state, _ = tune_round(start_tuning(params), KEY, 60, 60, world, ALL, SMALL)
     assert evaluate(params, world, ALL, 0.25).mean() < 0.8
     assert np.median(evaluate(state.learner.params, world, ALL, 0.25)) == pytest.approx(0.955)
 
@@ -125,3 +133,27 @@ def test_both_worlds_and_the_policy_object_play_the_same_episodes(params):
             observation, reward, *ends, _ = env.step(action)
         assert type(action) is int
         assert returns[seed] == pytest.approx(reward)
+
+
+def test_a_step_limit_leaves_out_later_levels_and_cuts_no_episode_short(params):
+    world, levels = make_world(distill.Task("LavaGapS5"), LEVELS), np.tile(ALL, 5)
+    whole = evaluate(params, world, levels, 0.5)
+    (limited,) = evaluate_each([params], world, levels, 0.5, step_limit=500)
+    assert 32 < len(limited) < len(whole) == 200
+    np.testing.assert_array_equal(limited, whole[: len(limited)])
+    np.testing.assert_array_equal(evaluate(params, world, levels[:3], 0.5), whole[:3])
+
+
+@pytest.mark.parametrize(
+    ("observation", "error", "message"),
+    [
+        (({}, {}), TypeError, "an image and a mission"),
+        ({"image": np.zeros((3, 7, 7), int), "mission": ""}, UserError, "size, size, 3"),
+        ({"image": np.zeros((7, 7, 3)), "mission": ""}, UserError, "float64"),
+        ({"image": np.zeros((5, 5, 3), int), "mission": ""}, UserError, "views of 5 × 5"),
+    ],
+)
+def test_a_policy_says_what_it_expected(params, observation, error, message):
+    policy = Policy(params, 0.5)
+    with pytest.raises(error, match=message):
+        policy.act(observation, policy.initial_state())

@@ -1,0 +1,47 @@
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import minigrid, minigrid_stepping
+from benchmarks.harness import Measurement
+from nlrl import UserError
+
+
+def test_the_benchmark_races_the_peers_that_are_installed_and_lists_the_rest(tmp_path):
+    options = ["--quick", "--batch-size", "128", "--repeats", "2", "--trace", "--out", tmp_path]
+    command = [sys.executable, "-m", "benchmarks.minigrid", *options]
+    root = Path(__file__).parents[2]
+    table = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout
+    stored = json.loads((tmp_path / "minigrid.json").read_text())["measurements"]
+    stepping, envpool, ppo, peer = (Measurement(**each) for each in stored)
+    assert f"{stepping.median / envpool.median:.1f}×" in table
+    assert len(ppo.samples) == 2
+    assert min(ppo.compile_seconds, ppo.host_gb, ppo.limit) > 0
+    assert bool(peer.skipped) != bool(importlib.util.find_spec("sb3_contrib"))
+    assert len(list(tmp_path.glob("traces/**/*.xplane.pb"))) == 2
+
+
+def test_our_stepping_returns_every_image_and_resets_in_each_play():
+    rival = minigrid_stepping.ours(np.zeros((8, 3), np.int32), layouts=5)
+    for _ in range(2):
+        images, outcome = rival.play()
+        assert images.shape == (8, 3, 7, 7, 3)
+        assert outcome.truncated.sum(axis=1).tolist() == [0] * 7 + [3]
+    assert rival.steps == 24
+
+
+def test_the_peers_whole_run_is_scaled_from_its_rate_and_says_so():
+    rate = Measurement("PPO", "peer", "steps/s", [100, 250], against="us")
+    scaled = minigrid._scaled(rate, "run", steps=1000)
+    assert (scaled.samples, scaled.unit, scaled.against) == ([10, 4], "s", "us")
+    assert "scaled" in scaled.name
+
+
+def test_a_bad_batch_size_is_refused_before_any_work():
+    with pytest.raises(UserError, match="multiple of 128"):
+        next(minigrid.measure(minigrid.Options(batch_size="256,100")))
