@@ -19,7 +19,9 @@ def writing_in(folder: Path) -> Iterator[None]:
     """Makes and tries `folder` before any work. A full or read-only disk gets a clear error."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
+            trial.write(bytes(4096))
+            os.fsync(trial.fileno())
     except OSError as error:
         raise cannot_write(folder, error.strerror) from error
     try:

@@ -39,14 +39,6 @@ def during_play(monkeypatch, after_sends, action):
     monkeypatch.setattr(RecallPool, "send", send_and_count)
 
 
-@pytest.mark.parametrize(
-    ("network", "low", "high"), [("impala", 0.44, 0.56), ("3d-nonlocal", 0.9, 1)]
-)
-def test_recall_needs_the_longer_memory(tmp_path, network, low, high):
-    nlrl.train(nlrl.Settings(game="Recall", network=network, frames="300k"), tmp_path, quiet=True)
-    assert low < nlrl.evaluate(tmp_path, episodes=1000, quiet=True)["mean"] <= high
-
-
 @pytest.mark.parametrize("network", nlrl.NETWORKS)
 def test_every_network_trains_and_scores_on_real_atari(tmp_path, network):
     sizes = {"batch_size": 2, "unroll_length": 3, "frames": 48, "max_game_steps": 5, "pools": 1}

@@ -1,0 +1,127 @@
+"""Kills, full disks and damage. Each leaves a run that the same call finishes."""
+
+import errno
+import multiprocessing
+import os
+import random
+import resource
+import shutil
+import signal
+import time
+
+import chex
+import pytest
+
+import nlrl
+from nlrl.experiment.errors import Interrupted
+from nlrl.experiment.metrics import read_metrics
+from nlrl.experiment.run_folder import RunFolder
+from nlrl.impala.report import Reporter
+from tests.nlrl.helpers import Tiny, tiny_settings
+
+
+def train(folder, updates):
+    settings = tiny_settings(updates, checkpoint_seconds=0)
+    return nlrl.train(settings, folder, network=Tiny(), quiet=True)
+
+
+def assert_finishes_with_each_row_once(folder, updates):
+    assert train(folder, updates)["frames"] == 80 * updates
+    assert [row["frames"] for row in read_metrics(folder)] == list(range(80, 80 * updates + 1, 80))
+    assert RunFolder(folder).checkpoints.load()["updates"] == updates
+
+
+def test_twenty_kills_at_random_moments(tmp_path, monkeypatch):
+    # The server has done the imports, so that each of its children starts at once.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["nlrl.impala.training", "orbax.checkpoint.v1"])
+    moments, mid_checkpoint, updates = random.Random(0), 0, 10**6
+    for kill in range(20):
+        rows = len(read_metrics(tmp_path)) + moments.randint(1, 2)
+        process = context.Process(target=train, args=(tmp_path, updates))
+        process.start()
+        while process.is_alive() and len(read_metrics(tmp_path)) < rows:
+            time.sleep(0.01)
+        while process.is_alive() and kill % 4 == 0 and not any(tmp_path.glob("checkpoints/*tmp*")):
+            time.sleep(0.001)
+        time.sleep(moments.uniform(0, 0.15) if kill % 4 else 0)
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        mid_checkpoint += any(tmp_path.glob("checkpoints/*tmp*"))
+    assert mid_checkpoint
+
+    saved = RunFolder(tmp_path).checkpoints.latest_step()
+    monkeypatch.setattr(Reporter, "report", stop_after(Reporter.report))
+    with pytest.raises(Interrupted):
+        train(tmp_path, updates)
+    frames = [row["frames"] for row in read_metrics(tmp_path)]
+    assert frames == list(range(80, saved + 2 * 80 + 1, 80))
+    assert RunFolder(tmp_path).checkpoints.load()["updates"] == len(frames) > 10
+    assert len(list(tmp_path.glob("checkpoints/*"))) == 2
+
+
+def stop_after(function):
+    return lambda *arguments: (function(*arguments), os.kill(os.getpid(), signal.SIGTERM))
+
+
+def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(tmp_path):
+    train(tmp_path, 2)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+    try:
+        with pytest.raises(nlrl.UserError, match=r"Cannot write in .*checkpoints: File too large"):
+            train(tmp_path, 4)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert nlrl.load_agent(tmp_path, Tiny()).frames == 160
+    assert_finishes_with_each_row_once(tmp_path, 4)
+
+
+@pytest.mark.parametrize(
+    ("call", "code"), [("os.fsync", errno.ENOSPC), ("tempfile.TemporaryFile", errno.EROFS)]
+)
+def test_a_full_or_read_only_disk_is_named_and_changes_nothing(tmp_path, monkeypatch, call, code):
+    def refuse(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    train(tmp_path, 1)
+    before = contents()
+    monkeypatch.setattr(call, refuse)
+    for command in (
+        lambda: train(tmp_path, 2),
+        lambda: nlrl.evaluate(tmp_path, network=Tiny(), episodes=1, quiet=True),
+        lambda: nlrl.report(tmp_path),
+    ):
+        with pytest.raises(nlrl.UserError, match=f"Cannot write in .*: {os.strerror(code)}"):
+            command()
+    assert contents() == before
+
+
+def test_damage_to_any_file_of_a_checkpoint_is_noticed_or_harmless(tmp_path):
+    train(tmp_path, 2)
+    checkpoints, newest = RunFolder(tmp_path).checkpoints, tmp_path / "checkpoints" / "160"
+    whole, noticed = checkpoints.load(), 0
+    for path in [path for path in newest.rglob("*") if path.is_file() and path.stat().st_size]:
+        data = path.read_bytes()
+        middle = len(data) // 2
+        for damaged in (
+            data[:middle],
+            data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :],
+        ):
+            path.write_bytes(damaged)
+            try:
+                chex.assert_trees_all_equal(checkpoints.load(), whole)
+            except nlrl.UserError:
+                noticed += 1
+        path.write_bytes(data)
+    assert noticed > 4
+
+    max((path for path in newest.rglob("*") if path.is_file()), key=os.path.getsize).unlink()
+    with pytest.raises(nlrl.UserError, match=r"(?s)Cannot load .*160.*delete that folder"):
+        train(tmp_path, 3)
+    shutil.rmtree(newest)
+    assert_finishes_with_each_row_once(tmp_path, 3)
