@@ -37,7 +37,7 @@ class Options(harness.Options):
     episodes: Count = 10
     """Episodes of each, on seeds from 0. Each figure is their mean."""
     tokenizer: Path | None = None
-    """A model's tokenizer.json, to count with. It needs the `tokenizers` package."""
+    """A model's tokenizer.json, to count with. It needs `tokenizers` 1.0 or later."""
 
 
 def measure(options: Options) -> Iterator[Measurement]:
@@ -79,8 +79,8 @@ def _counter(file: Path | None) -> Counter:
     try:
         import tokenizers
     except ImportError:
-        raise UserError("--tokenizer needs `pip install tokenizers`.") from None
-    tokenizer = tokenizers.Tokenizer.from_str(file.read_text(encoding="utf-8"))
+        raise UserError("--tokenizer needs `pip install 'tokenizers>=1'`.") from None
+    tokenizer = tokenizers.Tokenizer.from_str(file.read_text(encoding="utf-8")).compile()
     return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
 
 

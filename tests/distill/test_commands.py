@@ -58,15 +58,15 @@ def test_the_stages_one_by_one_give_the_same_run(main, finished, tmp_path):
 
 
 def test_a_stopped_run_resumes_to_the_same_end(main, finished, tmp_path, monkeypatch):
-    def tune_and_signal(*arguments, tune=training.tune_round, **static):
+    def tune_and_signal(*arguments, tune=training._tune):
         os.kill(os.getpid(), signal.SIGTERM)
-        return tune(*arguments, **static)
+        return tune(*arguments)
 
     first_two = (finished / "demos.jsonl").read_text().splitlines(keepends=True)[:2]
     (tmp_path / "demos.jsonl").write_text("".join(first_two))
     shutil.copy(finished / "config.yaml", tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(training, "tune_round", tune_and_signal)
+        patch.setattr(training, "_tune", tune_and_signal)
         assert main("run", SMALL, "--out", tmp_path) == 128 + signal.SIGTERM
     assert main("eval", tmp_path) == 0
     assert not (tmp_path / "result.json").exists()

@@ -1,0 +1,36 @@
+import re
+from pathlib import Path
+
+import gymnasium
+import pytest
+
+import distill
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture
+def run_example(tmp_path, monkeypatch):
+    def run(page):
+        (code,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+        exec(code, names := {})
+        return names
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_the_library_example(run_example):
+    names = run_example("distill.md")
+    assert names["result"]["final_return"] > 0.8
+    assert names["episode"].images.shape == (len(names["shown"].actions) + 1, 7, 7, 3)
+
+
+def test_the_example_of_a_provider(run_example):
+    assert run_example("distill-models.md")["shown"].actions == (0, 0)
+
+
+def test_the_example_of_a_task(run_example):
+    run_example("distill-tasks.md")
+    assert distill.play_episode(distill.Task("WideDoorKey"), 0, distill.ScriptedTeacher()).solved
+    del gymnasium.registry["WideDoorKey-v0"]
