@@ -1,8 +1,11 @@
 """Numbered checkpoints of a pytree. This is the only module that knows Orbax."""
 
+import errno
+import json
 import logging
 import os
 import re
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +17,13 @@ import jax
 import numpy as np
 
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.files import cannot_write
+from nlrl.experiment.files import cannot_write, write_json
 
 KEPT = 2
+
+# Orbax does not notice a changed byte in an array, so each file's CRC-32 is kept beside it.
+_CHECKSUMS = "checksums.json"
+_PARTIAL = "partial"
 
 
 @dataclass(frozen=True)
@@ -26,57 +33,69 @@ class Checkpoints:
     directory: Path
 
     def latest_step(self) -> int | None:
-        # Orbax gives a checkpoint its bare number only once it is whole.
-        names = [path.name for path in self.directory.glob("*")]
-        return max((int(name) for name in names if name.isdecimal()), default=None)
+        return max(self._steps(), default=None)
 
     def save(self, step: int, state: Any) -> None:
         """Saves `state`, unless `step` is no later than the newest checkpoint."""
-        latest = self.latest_step()
-        if latest is not None and step <= latest:
+        if any(step <= stored for stored in self._steps()):
             return
+        # A checkpoint has its number only while it is whole.
+        partial = self.directory.resolve() / _PARTIAL
+        shutil.rmtree(partial, ignore_errors=True)
         try:
-            _save(self.directory.resolve(), step, jax.tree.map(np.asarray, state))
+            partial.mkdir(parents=True)
+            _write(partial / "new", jax.tree.map(np.asarray, state))
+            (partial / "new").rename(self.directory / str(step))
+            for old in self._steps()[:-KEPT]:
+                (self.directory / str(old)).rename(partial / str(old))
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             raise cannot_write(self.directory, _cause(error)) from error
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
 
     def load(self, like: Any = None) -> Any:
         """The newest state: with the structure of the pytree `like`, or else as nested dicts."""
-        step = self.latest_step()
-        if step is None:
+        if (step := self.latest_step()) is None:
             raise UserError(f"{self.directory} holds no checkpoint yet. Train first.")
         path = self.directory / str(step)
+        if damaged := _first_damaged_file(path):
+            raise UserError(
+                f"Cannot load {path}: it is damaged ({damaged} is missing or has changed).\n"
+                "Restore it from a copy, or delete that folder to go back to the checkpoint before."
+            )
         try:
-            return _load(path.resolve(), jax.tree.map(_host_template, like))
+            with _orbax() as ocp:
+                return ocp.load(path.resolve(), jax.tree.map(_host_template, like))
         except Exception as error:
             raise UserError(
-                f"Cannot load {path}: it is damaged or belongs to another network "
-                f"({_cause(error)}).\n"
-                "If it is damaged, delete that folder to go back to the checkpoint before it."
+                f"Cannot load {path}: it seems to belong to another network ({_cause(error)})."
             ) from error
 
-
-def _save(directory: Path, step: int, arrays: Any) -> None:
-    with (
-        _orbax() as ocp,
-        ocp.training.Checkpointer(
-            directory,
-            save_decision_policy=ocp.training.save_decision_policies.FixedIntervalPolicy(1),
-            preservation_policy=ocp.training.preservation_policies.LatestN(KEPT),
-            cleanup_tmp_directories=True,
-            lightweight_initialize=True,
-        ) as checkpointer,
-    ):
-        checkpointer.save(step, arrays, custom_metadata={"checksum": _checksum(arrays)})
+    def _steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self.directory.glob("*") if path.name.isdecimal())
 
 
-def _load(path: Path, template: Any) -> Any:
+def _write(path: Path, arrays: Any) -> None:
+    # Writes that fail halfway leave Orbax's threads printing errors after the call has returned.
+    if shutil.disk_usage(path.parent).free < sum(x.nbytes for x in jax.tree.leaves(arrays)) + 2**17:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     with _orbax() as ocp:
-        state = ocp.load(path, template)
-        stored = ocp.checkpointables_metadata(path).custom_metadata["checksum"]
-    if _checksum(state) != stored:
-        raise ValueError("its arrays are not those that were saved")
-    return state
+        ocp.save(path, arrays)
+    write_json(path / _CHECKSUMS, _checksums(path))
+
+
+def _checksums(path: Path) -> dict[str, int]:
+    files = (file for file in sorted(path.rglob("*")) if file.is_file())
+    return {file.relative_to(path).as_posix(): zlib.crc32(file.read_bytes()) for file in files}
+
+
+def _first_damaged_file(path: Path) -> str | None:
+    try:
+        stored = dict(json.loads((path / _CHECKSUMS).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError, RecursionError):
+        return _CHECKSUMS
+    found = _checksums(path)
+    return next((name for name, checksum in stored.items() if found.get(name) != checksum), None)
 
 
 @contextmanager
@@ -96,11 +115,6 @@ def _orbax() -> Iterator[Any]:
             yield ocp
     finally:
         logger.disabled = was_disabled
-
-
-def _checksum(state: Any) -> int:
-    """Orbax does not check the arrays' bytes. A sum is the same whatever containers hold them."""
-    return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(state))
 
 
 def _host_template(leaf: Any) -> np.ndarray:

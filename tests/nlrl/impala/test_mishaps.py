@@ -8,8 +8,8 @@ import resource
 import shutil
 import signal
 import time
+from types import SimpleNamespace
 
-import chex
 import pytest
 
 import nlrl
@@ -35,6 +35,7 @@ def test_twenty_kills_at_random_moments(tmp_path, monkeypatch):
     # The server has done the imports, so that each of its children starts at once.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["nlrl.impala.training", "orbax.checkpoint.v1"])
+    is_saving = (tmp_path / "checkpoints" / "partial").exists
     moments, mid_checkpoint, updates = random.Random(0), 0, 10**6
     for kill in range(20):
         rows = len(read_metrics(tmp_path)) + moments.randint(1, 2)
@@ -42,13 +43,13 @@ def test_twenty_kills_at_random_moments(tmp_path, monkeypatch):
         process.start()
         while process.is_alive() and len(read_metrics(tmp_path)) < rows:
             time.sleep(0.01)
-        while process.is_alive() and kill % 4 == 0 and not any(tmp_path.glob("checkpoints/*tmp*")):
+        while process.is_alive() and kill % 4 == 0 and not is_saving():
             time.sleep(0.001)
         time.sleep(moments.uniform(0, 0.15) if kill % 4 else 0)
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL
-        mid_checkpoint += any(tmp_path.glob("checkpoints/*tmp*"))
+        mid_checkpoint += is_saving()
     assert mid_checkpoint
 
     saved = RunFolder(tmp_path).checkpoints.latest_step()
@@ -65,8 +66,14 @@ def stop_after(function):
     return lambda *arguments: (function(*arguments), os.kill(os.getpid(), signal.SIGTERM))
 
 
-def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(tmp_path):
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(tmp_path, monkeypatch):
     train(tmp_path, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5000))
+        with pytest.raises(nlrl.UserError, match="checkpoints: No space left"):
+            train(tmp_path, 4)
+    # A quota gives no warning.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
     try:
@@ -101,27 +108,20 @@ def test_a_full_or_read_only_disk_is_named_and_changes_nothing(tmp_path, monkeyp
     assert contents() == before
 
 
-def test_damage_to_any_file_of_a_checkpoint_is_noticed_or_harmless(tmp_path):
+def test_damage_to_any_file_of_the_newest_checkpoint_is_named(tmp_path):
     train(tmp_path, 2)
-    checkpoints, newest = RunFolder(tmp_path).checkpoints, tmp_path / "checkpoints" / "160"
-    whole, noticed = checkpoints.load(), 0
+    newest = tmp_path / "checkpoints" / "160"
     for path in [path for path in newest.rglob("*") if path.is_file() and path.stat().st_size]:
-        data = path.read_bytes()
-        middle = len(data) // 2
-        for damaged in (
-            data[:middle],
-            data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :],
-        ):
+        data, middle = path.read_bytes(), path.stat().st_size // 2
+        flipped = data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+        for damaged in data[:middle], flipped:
             path.write_bytes(damaged)
-            try:
-                chex.assert_trees_all_equal(checkpoints.load(), whole)
-            except nlrl.UserError:
-                noticed += 1
+            with pytest.raises(nlrl.UserError, match=r"Cannot load .*160: it is damaged"):
+                nlrl.load_agent(tmp_path, Tiny())
         path.write_bytes(data)
-    assert noticed > 4
 
-    max((path for path in newest.rglob("*") if path.is_file()), key=os.path.getsize).unlink()
-    with pytest.raises(nlrl.UserError, match=r"(?s)Cannot load .*160.*delete that folder"):
+    (newest / "state" / "_METADATA").unlink()
+    with pytest.raises(nlrl.UserError, match=r"(?s)state/_METADATA is missing.*delete that folder"):
         train(tmp_path, 3)
     shutil.rmtree(newest)
     assert_finishes_with_each_row_once(tmp_path, 3)
