@@ -19,6 +19,9 @@ from distill.world.tasks import Task, find_task_id
 from nlrl.experiment.errors import UserError
 
 _HEADER = ["seed", "actions"]
+_WORD = re.compile(r"""[^\s,;:|"'\[\]]+""")
+_COMMENT = re.compile(r"#\s.*")  # With no space it may be a spreadsheet's #N/A.
+_STARTS_WITH_A_NUMBER = re.compile(r"""[ "'\[]*[-+]?\d""")
 
 
 class _Played(Record, frozen=True, extra="ignore"):
@@ -50,10 +53,11 @@ def _parse(line: str) -> _Played | None:
     """A JSON object, or a seed and then actions, parted as a person or a spreadsheet would."""
     if line.lstrip().startswith("{"):
         return _Played.model_validate_json(line)
-    words = re.findall(r"""[^\s,;:|"'\[\]]+""", line.partition("#")[0].lower())
+    words = _WORD.findall(text := _COMMENT.sub("", line).lower())
     if words in ([], _HEADER, ["sep="]):
         return None
-    if not words[0].lstrip("+-").isdecimal():
+    # After an empty first cell, the first action would pass for the seed.
+    if not _STARTS_WITH_A_NUMBER.match(text):
         raise UserError("each line must be a seed and then its actions, as in `7: 2 2 left 2`.")
     return _Played.model_validate({"seed": words[0], "actions": words[1:]})
 

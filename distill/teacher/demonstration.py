@@ -16,8 +16,8 @@ _ACTION_SPELLINGS = {
 
 
 def _read_action(written: object) -> int:
-    action = _ACTION_SPELLINGS.get(str(written).strip().lower().replace("_", ""))
-    if action is None:
+    spelling = str(written).strip().lower().replace("_", "").removesuffix(".0")
+    if (action := _ACTION_SPELLINGS.get(spelling)) is None:
         raise ValueError(f"{written!r:.30} is not 0 to 6 or one of {', '.join(ACTION_NAMES)}")
     return action
 
@@ -57,7 +57,7 @@ class Stop(Record, frozen=True):
 class Subgoal(Record, frozen=True):
     step: NonNegativeInt
     """The number of actions taken when it was set."""
-    text: str
+    text: Label
 
 
 class Usage(Record, frozen=True):

@@ -31,6 +31,7 @@ def imported(main, tmp_path):
     "text",
     [
         "3: 2 2 1 2 2",
+        "3.0\t2.0\t2.0\t1.0\t2.0\t2.0",
         "\ufeff# my best\r\n\r\n3 Forward forward RIGHT forward forward  # won\r\n",
         'Seed,Actions\n3,"[2, 2, 1, 2, 2]"\n,\n',
         "seed;actions;;\r3;2;2;1;2;2;;\r",
@@ -57,6 +58,8 @@ def test_importing_again_adds_only_what_is_new(imported):
         ("\n3 2 2 7", "--task Empty-5x5", "line 2: actions.2: '7' is not 0 to 6"),
         ("3 2 2 1 2 2 2", "--task Empty-5x5", "ends after 5 of its actions"),
         ("3 2", "--task Empty-5x5", "wins when replayed"),
+        (",2,2,2,1,2,2", "--task Empty-5x5", "a seed and then its actions"),
+        ("#N/A,2,2,1,2,2", "--task Empty-5x5", "a seed and then its actions"),
         ("-3 2", "--task Empty-5x5", "line 1: seed"),
         ("episode,seed,action\n0,3,2", "--task Empty-5x5", "a seed and then its actions"),
         ('{"seed": 3, "actions": [2], "return": 1}', "--task Empty-5x5", "replays to 0.0000"),
@@ -64,7 +67,7 @@ def test_importing_again_adds_only_what_is_new(imported):
         ('{"seed": 3, "actions": [2], "task": "this:A-v0"}', "", "a file may not run code"),
         ("3 " + "0 " * 100_001, "--task Empty-5x5", "at most 100000"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_faulty_source_is_refused(imported, text, flags, message, tmp_path, capsys):
     assert imported(text, flags) is None
