@@ -16,6 +16,7 @@ from distill.student.acting import init_params
 from distill.student.network import Params
 from distill.student.ppo import make_batch, ppo_loss
 from distill.student.rollout import roll_out, start_actors
+from distill.student.together import for_each
 from distill.student.tuning import start_tuning, tune_round
 from distill.world.choice import make_world
 from distill.world.interface import World
@@ -42,7 +43,10 @@ def ours(settings: Settings, updates: int) -> Rival:
     levels = np.arange(settings.layouts, dtype=np.int32)
     params = init_params(key, settings.width, task.view_size)
     state, unlimited = start_tuning(params), dataclasses.replace(settings, max_kl=_NO_KL_LIMIT)
-    play = functools.partial(tune_round, state, key, updates, updates, world, levels, unlimited)
+
+    def play() -> object:
+        members = [(state, key, updates)]
+        return for_each(tune_round, members, updates, world, levels, settings=unlimited)
 
     def limit() -> float:
         flops = _flops_of_an_update(params, world, levels, settings)

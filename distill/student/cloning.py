@@ -1,7 +1,7 @@
 """Behaviour cloning of the policy, and of the value from the trajectories' discounted returns."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -17,7 +17,6 @@ from distill.student.together import for_each
 
 _WEIGHT_DECAY = 0.1
 _LABEL_SMOOTHING = 0.004  # Leaves every useful action likely enough for PPO to try it.
-_REPORT_EVERY = 20  # Reading a loss waits for the device.
 
 
 class CloneState(NamedTuple):
@@ -29,28 +28,26 @@ class CloneState(NamedTuple):
 
 def clone(params: Params, data: Trajectories, settings: Settings) -> Params:
     """`params` after `settings.clone_updates` steps of cloning."""
-    return clone_each([(params, data, settings.seed)], settings)[0]
+    for clones, _ in cloning_updates([(params, data, settings.seed)], settings):
+        (params,) = clones
+    return params
 
 
-def clone_each(
-    pupils: Sequence[tuple[Params, Trajectories, int]],
-    settings: Settings,
-    report: Callable[[int, float], None] = lambda done, loss: None,
-) -> list[Params]:
-    """Clones each (parameters, data, seed) together, and now and then reports their mean loss."""
+def cloning_updates(
+    pupils: Sequence[tuple[Params, Trajectories, int]], settings: Settings
+) -> Iterator[tuple[list[Params], list[jax.Array]]]:
+    """Clones each (parameters, data, seed) together. Yields parameters and losses at each step."""
     settings = settings.for_learning()
     states = [_first_state(params, jax.random.key(seed), settings) for params, _, seed in pupils]
     streams = [
         stream_unrolls(data, settings.unroll, settings.clone_batch, settings.discount, seed)
         for _, data, seed in pupils
     ]
-    for done in range(1, settings.clone_updates + 1):
+    for _ in range(settings.clone_updates):
         members = list(zip(states, map(next, streams), strict=True))
         updated = for_each(cloning_update, members, settings=settings)
         states = [state for state, _ in updated]
-        if done % _REPORT_EVERY == 0 or done == settings.clone_updates:
-            report(done, sum(float(loss) for _, loss in updated) / len(updated))
-    return [state.params for state in states]
+        yield [state.params for state in states], [loss for _, loss in updated]
 
 
 def cloning_loss(

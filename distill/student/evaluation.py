@@ -1,6 +1,5 @@
 """Plays one whole episode on each of a list of levels."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -54,7 +53,6 @@ def evaluate_each(
     return [returns[:count] for returns, count in jax.device_get(played)]
 
 
-@functools.partial(jax.jit, static_argnames="slots")
 def _play(
     params: Params,
     world: World,

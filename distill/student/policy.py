@@ -13,6 +13,7 @@ from flax import errors, traverse_util
 from distill.archive import load_arrays, save_arrays
 from distill.student.acting import Memory, choose_seeded, first_memory
 from distill.student.network import Params
+from distill.student.together import for_each
 from distill.world import cells
 from distill.world.interface import Observation
 from distill.world.jitted import stack
@@ -24,7 +25,6 @@ FORMAT_VERSION = 1
 POLICY_FILE = "policy.npz"
 CLONE_FILE = "clone.npz"
 
-_choose = jax.jit(choose_seeded)
 _first_memory = jax.jit(first_memory, static_argnums=1)
 
 
@@ -47,11 +47,11 @@ class Policy:
         """The action for Farama's observation dict. The new state assumes that it is taken."""
         if not isinstance(state, PolicyState):
             raise TypeError(f"Expected a state from `initial_state` or `act`, not {state!r:.60}.")
-        seen = _read_observation(observation)
+        inputs = self.params, state.memory, _read_observation(observation), state.seed
         try:
-            memory, actions = _choose(self.params, state.memory, seen, state.seed, self.temperature)
+            ((memory, actions),) = for_each(choose_seeded, [inputs], self.temperature)
         except errors.ScopeParamShapeError:
-            size = seen.view.shape[-1]
+            size = len(observation["image"])
             raise UserError(f"This policy was not trained on views of {size} × {size}.") from None
         return actions.item(), state._replace(memory=memory)
 

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Protocol
 
 import jax
+import numpy as np
 
 from distill.demos.trajectories import Trajectories
 from distill.settings import Settings
 from distill.student.acting import init_params
-from distill.student.cloning import clone_each
+from distill.student.cloning import cloning_updates
 from distill.student.evaluation import evaluate_each
 from distill.student.network import Params
 from distill.student.policy import CLONE_FILE, POLICY_FILE, Policy, save_policy
@@ -25,6 +27,7 @@ from nlrl.experiment.run_folder import RunFolder
 from nlrl.experiment.signals import StopRequest
 
 SECONDS_BETWEEN_SAVES = 10
+_REPORT_EVERY = 20  # Reading a loss waits for the device.
 # A policy that fails runs to the time limit on every layout, and could cost far more to validate
 # than to train. One that solves its task seldom needs this many steps for each layout.
 _VALIDATION_STEPS_A_LAYOUT = 128
@@ -82,12 +85,23 @@ def train(runs: Sequence[Run]) -> None:
 
 
 def _clone(runs: Sequence[Run]) -> list[Params]:
-    settings = runs[0].settings
+    settings, firsts = runs[0].settings, [_first_params(run) for run in runs]
     if not settings.clone_updates:
-        return [_first_params(run) for run in runs]
-    pupils = [(_first_params(run), run.trajectories, run.settings.seed) for run in runs]
-    with runs[0].progress("cloning", settings.clone_updates) as bar:
-        return clone_each(pupils, settings, lambda done, loss: bar.update(done, f"loss {loss:.3f}"))
+        return firsts
+    pupils = [(p, run.trajectories, run.settings.seed) for p, run in zip(firsts, runs, strict=True)]
+    updates = cloning_updates(pupils, settings)
+    with runs[0].progress("cloning", settings.clone_updates) as bar, ThreadPoolExecutor() as spare:
+        for done, (clones, losses) in enumerate(updates, 1):
+            if done == _REPORT_EVERY and settings.total_updates:
+                spare.submit(_compile_ppo, runs, clones)
+            if done % _REPORT_EVERY == 0 or done == settings.clone_updates:
+                bar.update(done, f"loss {np.mean(jax.device_get(losses)):.3f}")
+    return clones
+
+
+def _compile_ppo(runs: Sequence[Run], students: Sequence[Params]) -> None:
+    """A round of no updates, for the cores that cloning leaves idle. Any fault will come again."""
+    jax.block_until_ready(_round(runs, [start_tuning(params) for params in students], stride=0))
 
 
 def _first_params(run: Run) -> Params:
@@ -129,17 +143,22 @@ def _fine_tune(students: Sequence[_Student]) -> None:
 
 def _tune(students: Sequence[_Student]) -> list[Mapping[str, jax.Array]]:
     """One round of PPO for each, and its metrics."""
-    run, settings = students[0].run, students[0].run.settings
-    total, stride = settings.total_updates, max(settings.validate_every // settings.update_steps, 1)
-    members = [
-        (each.state, jax.random.key(each.run.settings.seed), min(each.updates + stride, total))
-        for each in students
-    ]
-    shared = total, run.world, run.splits.training
-    rounds = for_each(tune_round, members, *shared, settings=settings.for_learning())
+    runs, settings = [each.run for each in students], students[0].run.settings
+    stride = max(settings.validate_every // settings.update_steps, 1)
+    rounds = _round(runs, [each.state for each in students], stride)
     for student, (state, _) in zip(students, rounds, strict=True):
         student.state = state
     return [metrics for _, metrics in rounds]
+
+
+def _round(runs: Sequence[Run], states: Sequence[TuningState], stride: int) -> list:
+    settings, total = runs[0].settings.for_learning(), runs[0].settings.total_updates
+    members = [
+        (state, jax.random.key(run.settings.seed), min(int(state.updates) + stride, total))
+        for run, state in zip(runs, states, strict=True)
+    ]
+    shared = total, runs[0].world, runs[0].splits.training
+    return for_each(tune_round, members, *shared, settings=settings)
 
 
 def _validate(students: Sequence[_Student], metrics: Sequence[Mapping[str, jax.Array]]) -> None:

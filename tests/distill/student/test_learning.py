@@ -1,6 +1,9 @@
 import dataclasses
+import functools
+from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -13,6 +16,7 @@ from distill.student.network import Prediction, predict, remember
 from distill.student.policy import Policy
 from distill.student.rollout import Rollout, roll_out, start_actors
 from distill.student.streams import discounted_returns, stream_unrolls
+from distill.student.together import for_each
 from distill.student.tuning import keep_best, start_tuning, tune_round
 from distill.world.choice import make_world
 from distill.world.hosted import HostedWorld
@@ -24,13 +28,17 @@ KEY = jax.random.key(0)
 LEVELS = [Level(seed) for seed in range(40)]
 ALL = np.arange(40, dtype=np.int32)
 
+quickly_compiled = functools.partial(
+    jax.jit, compiler_options={"xla_backend_optimization_level": 0}
+)
+
 
 @pytest.fixture(scope="module")
 def params():
     return init_params(KEY, SMALL.width, 7)
 
 
-@jax.jit
+@quickly_compiled
 def experience(params, world):
     actors = start_actors(params, world, ALL, 8, KEY)
     return roll_out(params, world, ALL, actors, 32, KEY)[1:]
@@ -92,22 +100,28 @@ def test_a_rollout_sees_the_last_observation_and_then_starts_again(params, drawn
     assert rollout.is_real[:, 0].tolist() == [True, True, True, False] * 8
 
 
-@pytest.mark.parametrize(("max_kl", "least", "most"), [(0.01, 1e-4, 0.015), (100, 0.1, 100)])
-def test_an_update_stops_at_the_kl_limit(params, max_kl, least, most):
-    settings = dataclasses.replace(SMALL, max_kl=max_kl, epochs=30, minibatches=1, clip=10)
-    rollout, value = experience(params, make_world(distill.Task("Empty-Random-5x5"), LEVELS))
-    hidden = jax.numpy.zeros((8, SMALL.width // 2), np.float32)
+@quickly_compiled
+def kl_of_an_update(params, rollout, value, max_kl):
+    many_steps = {"max_kl": max_kl, "epochs": 30, "minibatches": 1, "clip": 10}
+    settings = SimpleNamespace(**dataclasses.asdict(SMALL) | many_steps)
+    hidden = jnp.zeros((8, SMALL.width // 2))
     batch = ppo.make_batch(rollout, value, hidden, settings)
-    update = jax.jit(ppo.ppo_update, static_argnames="settings")
-    learner, _ = update(start_tuning(params).learner, batch, 5e-3, KEY, settings)
+    learner, _ = ppo.ppo_update(start_tuning(params).learner, batch, 5e-3, KEY, settings)
     _, new = predict(learner.params, hidden, rollout.choice.percept)
-    before, after = (np.float64(jax.nn.softmax(p.logits)) for p in (rollout.choice.prediction, new))
-    assert least < np.sum(before * np.log(before / after), axis=-1).mean() < most
+    before, after = (jax.nn.softmax(each.logits) for each in (rollout.choice.prediction, new))
+    return jnp.sum(before * jnp.log(before / after), axis=-1).mean()
+
+
+@pytest.mark.parametrize(("max_kl", "least", "most"), [(0.01, 1e-4, 0.015), (100.0, 0.1, 100)])
+def test_an_update_stops_at_the_kl_limit(params, max_kl, least, most):
+    rollout, value = experience(params, make_world(distill.Task("Empty-Random-5x5"), LEVELS))
+    assert least < kl_of_an_update(params, rollout, value, max_kl) < most
 
 
 def test_ppo_alone_finds_the_shortest_way(params):
     world = make_world(distill.Task("Empty-5x5"), LEVELS)
-    state, _ = tune_round(start_tuning(params), KEY, 60, 60, world, ALL, SMALL)
+    members = [(start_tuning(params), KEY, 60)]
+    ((state, _),) = for_each(tune_round, members, 60, world, ALL, settings=SMALL)
     assert evaluate(params, world, ALL, 0.25).mean() < 0.8
     assert np.median(evaluate(state.learner.params, world, ALL, 0.25)) == pytest.approx(0.955)
 
