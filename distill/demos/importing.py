@@ -62,19 +62,23 @@ def _parse(line: str) -> _Played | None:
     return _Played.model_validate({"seed": words[0], "actions": words[1:]})
 
 
-def _read_minari(source: Path, settings: ImportSettings) -> dict[str, _Played]:
+def _minari_folder(source: Path) -> Path:
+    missing = UserError(f"{source} is not a file, a Minari dataset's folder or a local one's id.")
+    if not (source.is_dir() or re.search(r"-v\d+$", source.name)):
+        raise missing
     try:
         from minari.storage.datasets_root_dir import get_dataset_path
     except ImportError:
-        raise UserError(
-            f"There is no file {source}. For a Minari dataset, install the `minari` extra."
-        ) from None
+        raise UserError("To import a Minari dataset, install the `minari` extra.") from None
     root = source if source.is_dir() else get_dataset_path(str(source))
-    folder = next((p for p in (root / "data", root) if (p / "metadata.json").is_file()), None)
-    if folder is None:
-        raise UserError(
-            f"{source} is not a file, a Minari dataset's folder or a local dataset's id."
-        )
+    for folder in (root / "data", root):
+        if (folder / "metadata.json").is_file():
+            return folder
+    raise missing
+
+
+def _read_minari(source: Path, settings: ImportSettings) -> dict[str, _Played]:
+    folder = _minari_folder(source)
     try:
         records = _minari_records(folder, settings.episodes)
     except Exception as error:  # Minari and h5py raise many kinds.

@@ -139,7 +139,7 @@ class _OpenAI(_Provider):
         choice, used = completion.choices[0], completion.usage
         text, refusal = choice.message.content or "", choice.message.refusal
         ending = "refused" if refusal else _ENDINGS.get(choice.finish_reason, "finished")
-        if used is None:
+        if not (used and used.prompt_tokens and used.completion_tokens is not None):
             return refusal or text, ending, None
         cached = getattr(used.prompt_tokens_details, "cached_tokens", None) or 0
         return refusal or text, ending, _usage(used.prompt_tokens, used.completion_tokens, cached)

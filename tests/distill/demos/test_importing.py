@@ -134,6 +134,12 @@ def test_a_minari_dataset(main, datasets, taught, by_id, tmp_path, monkeypatch):
     assert not stopped.solved
 
 
+def test_a_source_that_is_not_there(main, tmp_path, capsys):
+    for source in (tmp_path / "plays.txt", tmp_path):
+        assert main("import", source, "--out", tmp_path / "out") == 1
+        assert "is not a file, a Minari dataset's folder" in capsys.readouterr().err
+
+
 def name_a_module(metadata):
     spec = json.loads(metadata["env_spec"]) | {"entry_point": "planted:Env"}
     del metadata["observation_space"]
