@@ -31,6 +31,8 @@ class Options(harness.Options):
     """Emulator counts to sweep. Default: the trainer's."""
     precision: Names = ()
     """float32, bfloat16 or both. Default: the trainer's."""
+    training: bool = True
+    """Time the networks, and not only the emulator and the loop around it."""
     baseline: bool = True
     """Also run the plain baseline, which takes most of the time and memory on a CPU."""
     recall: bool = True
@@ -40,20 +42,31 @@ class Options(harness.Options):
 def measure(options: Options) -> Iterator[Measurement]:
     default = ["3d-nonlocal"] if options.quick else list(NETWORKS)
     networks = [match_name(name, NETWORKS, "network") for name in options.networks] or default
+    if not options.training:
+        networks = []
     for swept, settings in list(_sweep(options)):
-        emulator, peak = in_new_process(atari_measures.machine, settings, options)
-        yield dataclasses.replace(emulator, work=emulator.work + swept)
-        for network in networks:
-            chosen = dataclasses.replace(settings, network=network)
-            found = in_new_process(atari_measures.ours, chosen, options, emulator.median, peak)
-            if options.baseline:
-                found += in_new_process(atari_measures.plain, chosen, options)
-            yield from (dataclasses.replace(each, work=each.work + swept) for each in found)
+        for each in _measure_with(settings, networks, options):
+            yield dataclasses.replace(each, work=each.work + swept)
     if "impala" in networks:
         why = "it is not a package; docs/benchmarks.md has the method"
         yield Measurement("Training impala", "Cleanba", "frames/s", against="nlrl", skipped=why)
     if options.recall and not options.quick:
         yield from (in_new_process(atari_measures.recall_score, name) for name in networks)
+
+
+def _measure_with(
+    settings: Settings, networks: list[str], options: Options
+) -> Iterator[Measurement]:
+    emulator, peak = in_new_process(atari_measures.machine, settings, options)
+    yield emulator
+    yield Measurement("A large matrix product", "one device", "Gflop/s", [peak / 1e9])
+    if not options.quick:
+        yield from in_new_process(atari_measures.trainer_alone, settings, options, emulator.median)
+    for network in networks:
+        chosen = dataclasses.replace(settings, network=network)
+        yield from in_new_process(atari_measures.ours, chosen, options, emulator.median, peak)
+        if options.baseline:
+            yield from in_new_process(atari_measures.plain, chosen, options)
 
 
 def _sweep(options: Options) -> Iterator[tuple[str, Settings]]:

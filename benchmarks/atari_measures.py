@@ -26,6 +26,16 @@ from nlrl.networks.actor_critic import frames_seen, unroll_network
 RECALL_FRAMES, RECALL_GAMES = 300_000, 1000
 
 
+class OnePixel(nn.Module):
+    num_actions: int
+    num_frames: int = 1
+
+    @nn.compact
+    def __call__(self, frames: jax.Array) -> tuple[jax.Array, jax.Array]:
+        outputs = nn.Dense(1 + self.num_actions)(frames[:, :, 0, 0] / 255)
+        return outputs[:, 1:], outputs[:, 0]
+
+
 def machine(settings: Settings, options: Options) -> tuple[Measurement, float]:
     """The trainer's own pools taking turns at random actions, and one device's peak flops/s."""
     layout = choose_layout(settings)
@@ -43,6 +53,22 @@ def machine(settings: Settings, options: Options) -> tuple[Measurement, float]:
     return emulator, matmul_flops_per_second(build_network(settings, num_actions=1).dtype)
 
 
+def trainer_alone(settings: Settings, options: Options, emulator: float) -> list[Measurement]:
+    """Training with a network that costs nothing, so that the emulator should be the limit."""
+    pools, keys = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
+    network = OnePixel(pools[0].num_actions)
+    _, one_round, frames = _start(network, settings, pools, keys)
+    seconds(one_round)
+    started = time.thread_time(), time.perf_counter()
+    rates = frames / _sample(one_round, options)
+    busy = (time.thread_time() - started[0]) / (time.perf_counter() - started[1])
+    work = "Training a trivial network"
+    return [
+        Measurement(work, "nlrl", "frames/s", rates.tolist(), limit=emulator),
+        Measurement(work, "its Python thread alone", "frames/s", [rates.mean() / busy]),
+    ]
+
+
 def ours(settings: Settings, options: Options, emulator: float, peak: float) -> list[Measurement]:
     pools, keys = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
     network = build_network(settings, pools[0].num_actions)
@@ -50,6 +76,9 @@ def ours(settings: Settings, options: Options, emulator: float, peak: float) -> 
     learning, acting = _flops_per_frame(network, loop, settings)
     peak *= loop.mesh.size
     return [
+        Measurement(
+            "Arithmetic for a frame", settings.network, "Mflop", [(learning + acting) / 1e6]
+        ),
         dataclasses.replace(training, limit=min(emulator, peak / (learning + acting))),
         dataclasses.replace(learner, limit=peak / learning),
         Measurement(
@@ -86,13 +115,9 @@ def _train(
     """End to end, then the learner alone. The compiler starts cold."""
     jax.config.update("jax_enable_compilation_cache", False)
     start = time.perf_counter()
-    state = make_initializer(network, settings, pools[0].frame_shape)(jax.random.key(0))
-    loop = ActorLearner(network, settings, state, pools, keys)
+    loop, one_round, frames = _start(network, settings, pools, keys)
     compile_seconds = time.perf_counter() - start
-
-    one_round = partial(next, (update.metrics for update in loop if update.ends_round))
     seconds(one_round)
-    frames = len(keys) * settings.unroll_length * FRAMES_PER_STEP
     rates = frames / _sample(one_round, options)
     with tracing(options, f"{settings.network}-{name}"):
         if options.trace:
@@ -112,6 +137,16 @@ def _train(
         training,
         Measurement(f"Learner of {settings.network}", name, "frames/s", rates.tolist()),
     ]
+
+
+def _start(
+    network: nn.Module, settings: Settings, pools: list[Pool], keys: jax.Array
+) -> tuple[ActorLearner, Callable[[], object], int]:
+    """The compiled loop, a function that runs one round of it, and the frames in a round."""
+    state = make_initializer(network, settings, pools[0].frame_shape)(jax.random.key(0))
+    loop = ActorLearner(network, settings, state, pools, keys)
+    rounds = (update.metrics for update in loop if update.ends_round)
+    return loop, partial(next, rounds), len(keys) * settings.unroll_length * FRAMES_PER_STEP
 
 
 def _actor_ms(network: nn.Module, loop: ActorLearner, pool: Pool, options: Options) -> list[float]:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nlrl.experiment.figures import add_legend, as_text, make_panels, save_figure
+from nlrl.networks.actor_critic import FULL_STACK
 
 
 class View(NamedTuple):
@@ -29,10 +30,10 @@ def draw_sensitivity(path: Path, frames: np.ndarray, views: list[View]) -> None:
         seen = row[-len(view.sensitivity) :]
         _overlay(seen, view.sensitivity, frames.shape[1:])
         for axes, heat in zip(seen, view.sensitivity, strict=True):
-            axes.set_xlabel(f"{heat.sum() / (view.sensitivity.sum() or 1):.0%}", labelpad=1)
+            axes.set_xlabel(f"{heat.sum() / (view.sensitivity.sum() or 1):.0%}")
         for axes in row[: -len(seen)]:
             axes.images[0].set_alpha(0.25)
-            axes.set_xlabel("not seen", labelpad=1)
+            axes.set_xlabel("not seen")
     figure.suptitle("Sensitivity of each agent's likeliest action, and each frame's share of it")
     save_figure(path, figure)
 
@@ -49,25 +50,25 @@ def draw_attention(
         times = np.arange(len(seen)) * len(weights) // len(seen)
         _overlay(seen, weights[times], frames.shape[1:])
         for time, heat in enumerate(weights):
-            first, *_, last = np.flatnonzero(times == time).repeat(2) + len(row) - len(seen)
-            row[first].set_xlabel(f"{first} to {last}: {heat.sum():.0%}", labelpad=1)
+            covered = np.flatnonzero(times == time) + len(row) - len(seen)
+            row[covered[0]].set_xlabel(f"{covered[0]} to {covered[-1]}: {heat.sum():.0%}")
         row[frame].plot(x, y, "+", color="cyan", markersize=12, markeredgewidth=2)
     figure.suptitle("Where the non-local block attends from the cross, and the frames' shares")
     save_figure(path, figure)
 
 
-def draw_shares(path: Path, views: list[View], total: int = 8) -> None:
+def draw_shares(path: Path, views: list[View]) -> None:
     figure, (axes,) = make_panels(1, columns=1, inches=(6.4, 3.2))
     for view in views:
         mean, low, high = view.shares
-        frames = np.arange(total - len(mean), total)
+        frames = np.arange(FULL_STACK - len(mean), FULL_STACK)
         (line,) = axes.plot(frames, mean, "o-", label=as_text(view.label))
         axes.fill_between(frames, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    axes.axhline(1 / total, color="grey", linestyle=":", label="all eight alike")
+    axes.axhline(1 / FULL_STACK, color="grey", linestyle=":", label="all eight alike")
     axes.set(xlabel="Frame, oldest first", ylabel="Share of the sensitivity", ylim=0)
-    axes.set_xticks(range(total))
+    axes.set_xticks(range(FULL_STACK))
     axes.yaxis.set_major_formatter("{x:.0%}")
-    add_legend(figure, columns=4)
+    add_legend(figure, columns=3)
     save_figure(path, figure)
 
 

@@ -47,7 +47,10 @@ def attention_map(
     the block's coarser grid, and sums to 1 for each observation.
     """
     sizes = jnp.shape(frames)[1:]
-    if len(position) != len(sizes) or not all(map(range.__contains__, map(range, sizes), position)):
+    if (
+        len(position) != len(sizes)
+        or not (np.clip(position, 0, np.array(sizes) - 1) == position).all()
+    ):
         raise ValueError(f"The position must be a (frame, row, column) in {sizes}, not {position}.")
     return _attention(network.apply, params, frames, tuple(position))
 
