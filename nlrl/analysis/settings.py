@@ -60,9 +60,10 @@ class SweepSettings(Recipe, Grid):
 
     def runs(self) -> list[Settings]:
         """Seed by seed, so that a sweep cut short has a whole table with fewer seeds."""
-        recipe = {field.name: getattr(self, field.name) for field in dataclasses.fields(Recipe)}
+        names = {field.name for field in dataclasses.fields(Recipe)} - {"seed"}
+        recipe = {name: getattr(self, name) for name in names}
         return [
-            Settings(**recipe | {"game": game, "network": network, "seed": seed})
+            Settings(**recipe, game=game, network=network, seed=seed)
             for seed in range(self.seed, self.seed + self.seeds)
             for game in self.games
             for network in self.networks

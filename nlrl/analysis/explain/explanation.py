@@ -99,18 +99,20 @@ def _explain_attention(
     if not pairs:
         path.unlink(missing_ok=True)
         return None
-    sensitivity = pairs[0][1].sensitivity
-    peak = np.unravel_index(sensitivity.argmax(), sensitivity.shape)
-    frame, row, column = settings.position or (peak[0] + FULL_STACK - len(sensitivity), *peak[1:])
+    frame, row, column = position = list(settings.position) or _peak(pairs[0][1].sensitivity)
     maps = []
     for agent, view in pairs:
         unseen = FULL_STACK - frames_seen(agent.network)
-        at = max(0, int(frame) - unseen), int(row), int(column)
+        at = max(0, frame - unseen), row, column
         weights = attention_map(agent.network, agent.params, shown[None, unseen:], at)[0]
         maps.append((view, np.asarray(weights)))
-    position = [int(frame), int(row), int(column)]
     draw_attention(path, shown, position, maps)
     return position
+
+
+def _peak(sensitivity: np.ndarray) -> list[int]:
+    frame, row, column = map(int, np.unravel_index(sensitivity.argmax(), sensitivity.shape))
+    return [frame + FULL_STACK - len(sensitivity), row, column]
 
 
 def _has_block(agent: Agent) -> bool:
