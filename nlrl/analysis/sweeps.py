@@ -60,8 +60,10 @@ def _attempt(settings: Settings, folder: Path, episodes: int, quiet: bool) -> st
         (folder / FAILURE).unlink(missing_ok=True)
         frames = train(settings, folder, quiet=quiet)["frames"]
         scored = read_json(folder / "eval.json") if (folder / "eval.json").exists() else {}
-        if (scored.get("frames"), scored.get("episodes")) != (frames, episodes):
-            evaluate(folder, episodes=episodes, quiet=quiet)
+        # Seeds that were scored on the same games would share their luck, and hide it.
+        wanted = {"frames": frames, "episodes": episodes, "seed": settings.seed}
+        if any(scored.get(name) != value for name, value in wanted.items()):
+            evaluate(folder, episodes=episodes, seed=settings.seed, quiet=quiet)
     except Exception as error:
         return _record_failure(folder, error)
     finally:

@@ -94,7 +94,7 @@ def _interval(row: Row, sign: str = "") -> str:
 
 
 def _number(x: float | None, sign: str = "") -> str:
-    return "" if x is None else f"{x:{sign},.{3 if abs(x) < 10 else 2}f}"
+    return "" if x is None else f"{x:{sign}z,.{3 if abs(x) < 10 else 2}f}"
 
 
 def _without_blank_columns(rows: list[Row]) -> list[Row]:

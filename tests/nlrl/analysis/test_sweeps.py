@@ -88,6 +88,13 @@ def test_a_mistake_is_refused_before_any_run(tmp_path, trained, capsys, flags, m
     assert not trained
 
 
+def test_each_seed_is_scored_on_games_of_its_own(tmp_path, trained, monkeypatch):
+    seeds = []
+    monkeypatch.setattr(sweeps, "evaluate", lambda *_, seed, **__: seeds.append(seed))
+    nlrl.sweep(nlrl.SweepSettings(games="Recall", networks="3d", seed=4), tmp_path, quiet=True)
+    assert seeds == [4, 5, 6]
+
+
 def test_a_signal_stops_the_whole_sweep_and_is_no_failure(tmp_path, monkeypatch):
     def train(*_, **__):
         with training.StopRequest():
