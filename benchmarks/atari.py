@@ -14,6 +14,7 @@ from nlrl.experiment.names import match_name
 from nlrl.experiment.settings import STRICT, Commas, Count, load_settings
 from nlrl.impala.settings import Settings
 from nlrl.networks.actor_critic import NETWORKS
+from nlrl.networks.arithmetic import choose_arithmetic
 
 Names = Annotated[tuple[str, ...], Commas]
 Counts = Annotated[tuple[Count, ...], Commas]
@@ -26,7 +27,7 @@ class Options(harness.Options):
     networks: Names = ()
     """Default: all six, or 3d-nonlocal with --quick."""
     batch_size: Counts = ()
-    """One or several, to sweep. Default: the trainer's, or 1 with --quick."""
+    """One or several, to sweep. Default: the trainer's, but 4 on a CPU and 1 with --quick."""
     envs: Counts = ()
     """Emulator counts to sweep. Default: the trainer's."""
     precision: Names = ()
@@ -71,13 +72,20 @@ def _measure_with(
 
 def _sweep(options: Options) -> Iterator[tuple[str, Settings]]:
     """Each combination of the values given, with words for those that vary."""
-    given = {name: getattr(options, name) for name in ("batch_size", "envs", "precision")}
-    given = {name: values for name, values in given.items() if values}
-    fixed = {"game": match_game(options.game)} | ({"batch_size": 1} if options.quick else {})
+    sizes = options.batch_size or (_default_batch_size(options),)
+    lists = {"batch_size": sizes, "envs": options.envs, "precision": options.precision}
+    given: dict[str, tuple] = {name: values for name, values in lists.items() if values}
     for values in itertools.product(*given.values()):
         chosen = dict(zip(given, values, strict=True))
         words = "".join(f", {name} {chosen[name]}" for name in given if len(given[name]) > 1)
-        yield words, load_settings(Settings, None, fixed | chosen)
+        yield words, load_settings(Settings, None, {"game": match_game(options.game), **chosen})
+
+
+def _default_batch_size(options: Options) -> int:
+    if options.quick:
+        return 1
+    # With the trainer's batch, one update of the plain baseline takes a CPU over a minute.
+    return 4 if in_new_process(choose_arithmetic).on_host else Settings.batch_size
 
 
 if __name__ == "__main__":

@@ -1,12 +1,9 @@
 """How long `nlrl`'s commands take as a user runs them, on a small job and on one ten times that."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +11,8 @@ from pydantic.dataclasses import dataclass
 
 from benchmarks import harness, output
 from benchmarks.harness import Measurement, in_new_process, seconds
+from benchmarks.terminal import Terminal
+from nlrl.envs.games import match_game
 from nlrl.experiment.checkpoints import Checkpoints
 from nlrl.experiment.run_folder import write_settings
 from nlrl.experiment.settings import STRICT
@@ -30,44 +29,46 @@ class Options(harness.Options):
 
 
 def measure(options: Options) -> Iterator[Measurement]:
-    with tempfile.TemporaryDirectory() as name:
-        folder, repeats = Path(name), range(options.repeats)
-        helping = partial(_run, folder, "--help")
-        yield Measurement("nlrl's start", "--help", "s", [seconds(helping) for _ in repeats])
-        starts = [_start(folder, options.game) for _ in range(1 + options.repeats)]
-        yield Measurement("nlrl's start", "train, first", "s", starts[:1])
-        yield Measurement("nlrl's start", "train, again", "s", starts[1:])
-        if not options.quick:
-            yield from _jobs(folder, options)
+    yield from starts(options)
+    if not options.quick:
+        with _terminal(options) as terminal:
+            yield from _jobs(terminal, options.repeats)
 
 
-def _jobs(folder: Path, options: Options) -> Iterator[Measurement]:
-    """Each runs once beforehand, so that its programs are in the compilation cache."""
-    _run(folder, "train", "--game", options.game, "--frames", "1", "--out", "run")
-    yield from in_new_process(_checkpoints, folder / "run", options.repeats)
+def starts(options: Options) -> Iterator[Measurement]:
+    """To the first step of a new run, just before which its metrics file is opened."""
+    with _terminal(options) as terminal:
+        first, *again = (
+            terminal.time_until(
+                f"train --game {{game}} --out {run}",
+                (terminal.folder / str(run) / "metrics.jsonl").exists,
+            )
+            for run in range(1 + options.repeats)
+        )
+        helps = [terminal.run("--help") for _ in again]
+    for name, taken in {"--help": helps, "train, first": [first], "train, again": again}.items():
+        yield Measurement("Starting nlrl", name, "s", taken)
+
+
+@contextmanager
+def _terminal(options: Options) -> Iterator[Terminal]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Terminal("nlrl", Path(folder), {"game": match_game(options.game)})
+
+
+def _jobs(terminal: Terminal, repeats: int) -> Iterator[Measurement]:
+    terminal.run("train --game {game} --frames 1 --out run")
+    yield from in_new_process(_checkpoints, terminal.folder / "run", repeats)
     for count in 6, 60:
-        _invent_runs(folder / str(count), count)
+        _invent_runs(terminal.folder / str(count), count)
     for work, unit, command, small in [
         ("nlrl eval", "games", "eval run --episodes {}", 4),
         ("nlrl explain", "moments", "explain run --moment 0 --moments {}", 16),
         ("nlrl report", "runs", "report {}", 6),
     ]:
-        _run(folder, *command.format(small).split())
+        terminal.run(command.format(small))  # Its programs are now in the compilation cache.
         for size in small, 10 * small:
-            taken = seconds(partial(_run, folder, *command.format(size).split()))
-            yield Measurement(work, f"{size} {unit}", "s", [taken])
-
-
-def _start(folder: Path, game: str) -> float:
-    """Seconds to the first step of a new run. Its metrics file is opened just before that."""
-    out, started = Path(tempfile.mkdtemp(dir=folder)), time.perf_counter()
-    with _launch(folder, "train", "--game", game, "--out", str(out)) as process:
-        while not (out / "metrics.jsonl").exists():
-            if process.poll() is not None:
-                raise RuntimeError(process.communicate()[0])
-            time.sleep(0.01)
-        process.kill()
-        return time.perf_counter() - started
+            yield terminal.time(work, f"{size} {unit}", command.format(size))
 
 
 def _checkpoints(run: Path, repeats: int) -> list[Measurement]:
@@ -90,24 +91,6 @@ def _invent_runs(folder: Path, count: int) -> None:
         (run / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         (run / "result.json").write_text("{}")
         (run / "eval.json").write_text(json.dumps({"frames": settings.frames, "scores": [seed]}))
-
-
-def _run(folder: Path, *arguments: str) -> None:
-    with _launch(folder, *arguments) as process:
-        said = process.communicate()[0]
-    if process.returncode:
-        raise RuntimeError(said)
-
-
-def _launch(folder: Path, *arguments: str) -> subprocess.Popen:
-    return subprocess.Popen(
-        [sys.executable, "-m", "nlrl", *arguments],
-        cwd=folder,
-        env=os.environ | {"XDG_CACHE_HOME": str(folder / "cache")},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
 
 
 if __name__ == "__main__":
