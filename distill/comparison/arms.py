@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from distill.comparison.settings import CompareSettings
 from distill.demos.settings import DEMOS_FILE
 
+EPISODES_FOLDER = "episodes"
+
 _PAPER = {"vary_paths": True, "mirror": False, "palettes": 0}
 _PLAIN = {**_PAPER, "vary_paths": False}
 _BUILT_IN: dict[str, tuple[str, Mapping[str, Any]]] = {
@@ -27,7 +29,7 @@ class Source(NamedTuple):
         return [0] if self.demos else settings.all_seeds
 
     def folder(self, out: Path, seed: int) -> Path:
-        return out / "episodes" / self.name / ("" if self.demos else f"seed-{seed}")
+        return out / EPISODES_FOLDER / self.name / ("" if self.demos else f"seed-{seed}")
 
 
 class Arm(NamedTuple):

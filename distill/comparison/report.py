@@ -14,6 +14,8 @@ from nlrl.experiment.tables import markdown_table, print_table, write_csv
 
 PAGE_FILE = "report.md"
 FIGURE_FILE = "curves.png"
+_RUNS_FILE, _CURVES_FILE = "runs.csv", "curves.csv"
+REPORT_FILES = (PAGE_FILE, FIGURE_FILE, _RUNS_FILE, _CURVES_FILE)
 
 Result = Mapping[str, Any]
 
@@ -30,8 +32,8 @@ def write_report(out: Path, result: Result) -> None:
         for run in runs
         for steps, value in zip(*run.pop("curve").values(), strict=True)
     ]
-    write_csv(out / "runs.csv", runs)
-    write_csv(out / "curves.csv", curves)
+    write_csv(out / _RUNS_FILE, runs)
+    write_csv(out / _CURVES_FILE, curves)
     _draw(out / FIGURE_FILE, result)
     parts = [f"# {result['task']}", markdown_table(_rows(result)).rstrip(), _notes(result)]
     write_text(out / PAGE_FILE, "\n\n".join([*parts, f"![Learning curves]({FIGURE_FILE})\n"]))

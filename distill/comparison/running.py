@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from distill import pipeline, stages
-from distill.comparison.arms import Arm, Source, choose_arms, sources_of
-from distill.comparison.report import write_report
+from distill.comparison.arms import EPISODES_FOLDER, Arm, Source, choose_arms, sources_of
+from distill.comparison.report import REPORT_FILES, write_report
 from distill.comparison.results import gather
 from distill.comparison.settings import CompareSettings
 from distill.demos.costs import total_usage
@@ -25,6 +25,7 @@ from distill.world.jitted import JittedWorld
 from distill.world.levels import Level
 from distill.world.tasks import Task
 from nlrl.experiment.devices import default_device
+from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import read_json
 from nlrl.experiment.run_folder import open_run
 
@@ -39,9 +40,11 @@ def compare(settings: CompareSettings, out: Path | str, *, quiet: bool = False) 
     out = Path(out)
     settings, task = _spelt_out(settings, out)
     arms = choose_arms(settings)
+    _refuse_foreign_files(out)
     has_trained = any(out.glob("*/seed-*/checkpoints"))
     may_change = _FREE if has_trained else [*_FREE, *settings_from_stage("collect")]
     with open_run(out, settings, budget="steps", may_change=may_change) as folder:
+        (out / EPISODES_FOLDER).mkdir(exist_ok=True)
         folder.result_file.unlink(missing_ok=True)
         comparison = _Comparison(settings, task, out, quiet)
         comparison.collect(sources_of(arms))
@@ -61,6 +64,13 @@ def _spelt_out(settings: CompareSettings, out: Path) -> tuple[CompareSettings, T
         one, task, _ = pipeline.prepare(settings.for_run(demos=source.demos), source.folder(out, 0))
         settings = dataclasses.replace(settings, task=one.task, model=one.model)
     return settings, task
+
+
+def _refuse_foreign_files(out: Path) -> None:
+    """A single run's settings would pass for a comparison's."""
+    for name in () if (out / EPISODES_FOLDER).is_dir() else ("config.yaml", *REPORT_FILES):
+        if (out / name).exists():
+            raise UserError(f"{out} holds {name} but no comparison. Change --out.")
 
 
 class _Comparison:

@@ -25,8 +25,8 @@ class _Pool(NamedTuple):
     state: Any
     memory: Memory
     playing: jax.Array
-    """int32 `[slots]`: places in the list of levels. From `count` on, a slot is idle."""
-    count: jax.Array
+    """int32 `[slots]`: places in the list of levels. From `wanted` on, a slot is idle."""
+    wanted: jax.Array
     """How many of the levels to play."""
     steps: jax.Array
     returns: jax.Array
@@ -63,20 +63,20 @@ def _play(
     slots: int,
 ) -> tuple[jax.Array, jax.Array]:
     def advance(pool: _Pool) -> _Pool:
-        is_busy, observation = pool.playing < pool.count, world.observe(pool.state)
+        is_busy, observation = pool.playing < pool.wanted, world.observe(pool.state)
         seeds = levels.at[pool.playing].get(mode="clip")
         memory, actions = choose_seeded(params, pool.memory, observation, seeds, temperature)
         state, outcome = world.step(pool.state, jnp.where(is_busy, actions, IDLE))
         returns = pool.returns.at[pool.playing].add(outcome.reward * is_busy, mode="drop")
         ended, newest = is_busy & (outcome.terminated | outcome.truncated), pool.playing.max()
-        count = jnp.where(pool.steps < step_limit, pool.count, pool.count.clip(max=newest + 1))
+        wanted = jnp.where(pool.steps < step_limit, pool.wanted, pool.wanted.clip(max=newest + 1))
         playing = jnp.where(ended, newest + jnp.cumsum(ended), pool.playing)
         state = world.restart(state, ended, levels.at[playing].get(mode="clip"))
         memory = memory._replace(bearings=forget(memory.bearings, ended))
-        return _Pool(state, memory, playing, count, pool.steps + is_busy.sum(), returns)
+        return _Pool(state, memory, playing, wanted, pool.steps + is_busy.sum(), returns)
 
     state, memory = world.reset(levels[:slots]), first_memory(params, slots)
     counts = jnp.int32(count), jnp.int32(0)
     first = _Pool(state, memory, jnp.arange(slots), *counts, jnp.zeros(len(levels)))
-    last = jax.lax.while_loop(lambda pool: pool.playing.min() < pool.count, advance, first)
-    return last.returns, last.count
+    last = jax.lax.while_loop(lambda pool: pool.playing.min() < pool.wanted, advance, first)
+    return last.returns, last.wanted

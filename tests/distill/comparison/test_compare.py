@@ -170,6 +170,14 @@ def test_a_file_of_another_task_is_refused_before_any_work(main, given, tmp_path
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("name", ["config.yaml", "report.md"])
+def test_a_single_run_or_a_users_file_is_not_overwritten(main, name, tmp_path, capsys):
+    (tmp_path / name).write_text("seed: 0")
+    assert main("compare --task Unlock --out", tmp_path) == 1
+    assert "no comparison" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["seed: 0"]
+
+
 def test_a_settings_file_cannot_import_a_module(main, tmp_path, capsys):
     (tmp_path / "a.yaml").write_text(json.dumps({"task": "this:Task-v0"}))
     assert main("compare", tmp_path / "out", "--config", tmp_path / "a.yaml") == 1
