@@ -44,8 +44,8 @@ class Checkpoints:
         shutil.rmtree(partial, ignore_errors=True)
         try:
             partial.mkdir(parents=True)
-            _write(partial / "new", jax.tree.map(np.asarray, state))
-            (partial / "new").rename(self.directory / str(step))
+            _write(partial, step, jax.tree.map(np.asarray, state))
+            (partial / str(step)).rename(self.directory / str(step))
             for old in self._steps()[:-KEPT]:
                 (self.directory / str(old)).rename(partial / str(old))
         except Exception as error:  # Orbax and TensorStore raise many kinds.
@@ -75,13 +75,14 @@ class Checkpoints:
         return sorted(int(path.name) for path in self.directory.glob("*") if path.name.isdecimal())
 
 
-def _write(path: Path, arrays: Any) -> None:
+def _write(directory: Path, step: int, arrays: Any) -> None:
     # Writes that fail halfway leave Orbax's threads printing errors after the call has returned.
-    if shutil.disk_usage(path.parent).free < sum(x.nbytes for x in jax.tree.leaves(arrays)) + 2**17:
+    if shutil.disk_usage(directory).free < sum(x.nbytes for x in jax.tree.leaves(arrays)) + 2**17:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    with _orbax() as ocp:
-        ocp.save(path, arrays)
-    write_json(path / _CHECKSUMS, _checksums(path))
+    # `ocp.save` would talk to every host, whatever its context says.
+    with _orbax() as ocp, ocp.training.Checkpointer(directory) as checkpointer:
+        checkpointer.save(step, arrays, force=True)
+    write_json(directory / str(step) / _CHECKSUMS, _checksums(directory / str(step)))
 
 
 def _checksums(path: Path) -> dict[str, int]:
