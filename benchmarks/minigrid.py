@@ -17,14 +17,14 @@ from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.settings import STRICT, AnyCase, Commas, Count, load_settings
 
-Part = Annotated[Literal["stepping", "ppo", "run", "commands", "compare"], AnyCase]
+Part = Annotated[Literal["stepping", "ppo", "run", "start", "commands", "compare"], AnyCase]
 Counts = Annotated[tuple[Count, ...], Commas]
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
 class Options(harness.Options):
     parts: Annotated[tuple[Part, ...], Commas] = ()
-    """Of stepping, ppo, run, commands and compare. Default: the first three; two with --quick."""
+    """Of stepping, ppo, run, start, commands and compare. Default: the first 3; 2 with --quick."""
     task: str = minigrid_stepping.TASK
     """The task of every part but stepping."""
     envs: Counts = ()
@@ -46,7 +46,7 @@ def measure(options: Options) -> Iterator[Measurement]:
     for settings in swept if "ppo" in parts else ():
         ours, peers[settings.envs] = minigrid_ppo.measure(settings, options)
         yield from (ours, peers[settings.envs])
-    for part in (part for part in ("run", "commands", "compare") if part in parts):
+    for part in (part for part in ("run", "start", "commands", "compare") if part in parts):
         with tempfile.TemporaryDirectory() as folder:
             yield from _commands(part, Terminal(Path(folder), task), peers, options)
 
@@ -64,7 +64,9 @@ def _commands(
     part: str, terminal: Terminal, peers: dict[int, Measurement], options: Options
 ) -> Iterator[Measurement]:
     flags, steps = f"first --task {{task}} --steps {options.steps}", f"{options.steps:,} steps"
-    if part == "commands":
+    if part == "start":
+        yield from second_starts(terminal, options.repeats)
+    elif part == "commands":
         yield from small_and_large(terminal, options.repeats)
     elif part == "compare":
         yield terminal.time(
@@ -75,7 +77,6 @@ def _commands(
         yield whole
         if peer := peers.get(Settings.envs):
             yield _scaled(peer, whole.work, options.steps)
-        yield from second_starts(terminal, "first", options.repeats)
 
 
 def _scaled(rate: Measurement, work: str, steps: int) -> Measurement:

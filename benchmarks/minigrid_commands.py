@@ -17,6 +17,8 @@ from benchmarks.harness import Measurement, in_new_process, peak_host_gb, second
 from nlrl.experiment.devices import enable_compilation_cache
 from nlrl.experiment.metrics import read_metrics
 
+_SHORT = "--task {task} --clone-updates 1 --steps 4096"
+
 
 class Terminal:
     """Runs commands in `folder`, with a compilation cache there that starts empty."""
@@ -58,24 +60,23 @@ class Terminal:
         )
 
 
-def second_starts(terminal: Terminal, finished: str, repeats: int) -> Iterator[Measurement]:
-    """With the programs in the cache. `finished` is the folder of a run with default settings."""
+def second_starts(terminal: Terminal, repeats: int) -> Iterator[Measurement]:
+    """After a run that fills the cache."""
     out = terminal.folder / "again"
 
     def new() -> float:
         """The metrics file is opened when cloning ends."""
         shutil.rmtree(out, ignore_errors=True)
-        command = "run again --task {task} --clone-updates 1"
-        return terminal.time_until(command, (out / "metrics.jsonl").exists)
+        return terminal.time_until(f"run again {_SHORT}", (out / "metrics.jsonl").exists)
 
     def resumed() -> float:
         shutil.rmtree(out, ignore_errors=True)
-        rows = len(read_metrics(shutil.copytree(terminal.folder / finished, out)))
-        command = "run again --task {task} --steps 1G"
+        rows = len(read_metrics(shutil.copytree(terminal.folder / "warm", out)))
+        command = f"run again {_SHORT} --steps 1G"
         return terminal.time_until(command, lambda: len(read_metrics(out)) > rows)
 
     work = "A second start of distill run"
-    new()
+    terminal.time("", "", f"run warm {_SHORT}")
     yield Measurement(work, "new, to a cloning step", "s", [new() for _ in range(repeats)])
     yield Measurement(work, "resumed, to a PPO round", "s", [resumed() for _ in range(repeats)])
 
@@ -83,11 +84,11 @@ def second_starts(terminal: Terminal, finished: str, repeats: int) -> Iterator[M
 def small_and_large(terminal: Terminal, repeats: int) -> Iterator[Measurement]:
     """Each stage at its usual size and at ten times that, after a run that fills the cache."""
     yield terminal.time("distill's start", "--help", "--help")
-    terminal.time("", "", "run warm --task {task} --steps 4096")
+    terminal.time("", "", "run warm --task {task} --trajectories 100 --steps 4096")
     for work, unit, command, usual in [
         ("distill collect", "episodes", "collect {0} --task {{task}} --episodes {1}", 10),
         ("distill augment", "trajectories", "augment {0} --trajectories {1}", 20_000),
-        ("distill train", "steps", "train {0} --steps {1}", 100_000),
+        ("distill train", "steps", "train {0} --steps {1}", 50_000),
     ]:
         for size, folder in (usual, "small"), (10 * usual, "large"):
             yield terminal.time(work, f"{size:,} {unit}", command.format(folder, size))

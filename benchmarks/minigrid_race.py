@@ -41,7 +41,7 @@ def race(
                 entered[name] = process, process.submit(_warm_up, make).result()
             except ImportError as error:
                 found[name] = dataclasses.replace(found[name], skipped=str(error).split("\n")[0])
-        at_least = 0.1 if options.quick else 1.5
+        at_least = 0.1 if options.quick else 1
         turns = [
             {
                 name: process.submit(_rate, at_least).result()
@@ -59,9 +59,7 @@ def _warm_up(make: Callable[[], Rival]) -> float:
     global _rival
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The rivals share one GPU.
     _rival = make()
-    first = seconds(_rival.play)
-    seconds(_rival.play)  # A state whose types change in the first play compiles a second time.
-    return first
+    return seconds(_rival.play)
 
 
 def _rate(at_least: float) -> float:
