@@ -61,7 +61,7 @@ class Terminal:
 
 
 def second_starts(terminal: Terminal, repeats: int) -> Iterator[Measurement]:
-    """After a run that fills the cache."""
+    """After a run that fills the cache, and is stopped before its test."""
     out = terminal.folder / "again"
 
     def new() -> float:
@@ -76,7 +76,7 @@ def second_starts(terminal: Terminal, repeats: int) -> Iterator[Measurement]:
         return terminal.time_until(command, lambda: len(read_metrics(out)) > rows)
 
     work = "A second start of distill run"
-    terminal.time("", "", f"run warm {_SHORT}")
+    terminal.time_until(f"run warm {_SHORT}", (terminal.folder / "warm/checkpoints/4096").exists)
     yield Measurement(work, "new, to a cloning step", "s", [new() for _ in range(repeats)])
     yield Measurement(work, "resumed, to a PPO round", "s", [resumed() for _ in range(repeats)])
 
