@@ -9,6 +9,7 @@ settings.load_profile("seeded")
 
 # Tests compare float32 results closely, so only those marked `gpu` leave the CPU.
 jax.config.update("jax_default_device", "cpu")
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes may share a GPU.
 
 
 @pytest.fixture(autouse=True, scope="session")
