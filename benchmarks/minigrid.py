@@ -10,8 +10,9 @@ from pydantic.dataclasses import dataclass
 
 from benchmarks import harness, minigrid_ppo, minigrid_stepping, output
 from benchmarks.harness import Measurement
-from benchmarks.minigrid_commands import Terminal, second_starts, small_and_large
+from benchmarks.minigrid_commands import second_starts, small_and_large
 from benchmarks.minigrid_race import OURS
+from benchmarks.terminal import Terminal
 from distill.settings import Settings
 from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
@@ -48,7 +49,8 @@ def measure(options: Options) -> Iterator[Measurement]:
         yield from (ours, peers[settings.envs])
     for part in (part for part in ("run", "start", "commands", "compare") if part in parts):
         with tempfile.TemporaryDirectory() as folder:
-            yield from _commands(part, Terminal(Path(folder), task), peers, options)
+            terminal = Terminal("distill", Path(folder), {"task": task})
+            yield from _commands(part, terminal, peers, options)
 
 
 def _ppo_settings(task: str, batch_size: int, quick: bool) -> Settings:
