@@ -135,7 +135,7 @@ class _Comparison:
 
     @property
     def _trains_together(self) -> bool:
-        """Farama's environments hold one batch at a time, and on a CPU `vmap` gains nothing."""
+        """Farama's environments hold one batch at a time, and one seed already fills a CPU."""
         on_cpu = default_device().platform == "cpu"
         wanted = {"always": True, "never": False, "auto": not on_cpu}[self._settings.vmap]
         return wanted and isinstance(self._world, JittedWorld)
