@@ -11,7 +11,30 @@ settings.load_profile("seeded")
 jax.config.update("jax_default_device", "cpu")
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes may share a GPU.
 
+# Compiling is most of the suite's time, and JAX 0.10 still has a much quicker code generator.
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = (
+        f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+    )
+
+LONGEST_FILES = {"test_recall_agents", "test_training", "test_compare", "test_hosts"}
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_compilation_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def unoptimised(monkeypatch, request):
+    """For programs that run only a few times, here and in processes that the test starts."""
+    is_on = request.node.get_closest_marker("gpu") is None
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_on))
+    jax.config.update("jax_disable_most_optimizations", is_on)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

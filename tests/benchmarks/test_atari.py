@@ -15,7 +15,7 @@ from nlrl import UserError
 from nlrl.networks.convolution import convolve
 
 
-def test_the_benchmark_writes_a_table_json_a_plot_and_a_trace(tmp_path):
+def test_the_benchmark_writes_a_table_json_a_plot_and_a_trace(tmp_path, unoptimised):
     options = ["--quick", "--networks", "impala", "--repeats", "2", "--trace", "--out", tmp_path]
     command = [sys.executable, "-m", "benchmarks.atari", *options]
     root = Path(__file__).parents[2]

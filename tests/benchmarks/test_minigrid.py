@@ -12,7 +12,7 @@ from benchmarks.harness import Measurement
 from nlrl import UserError
 
 
-def test_the_benchmark_races_the_peers_that_are_installed_and_lists_the_rest(tmp_path):
+def test_the_benchmark_races_the_peers_that_are_installed_and_lists_the_rest(tmp_path, unoptimised):
     options = ["--quick", "--batch-size", "128", "--repeats", "2", "--trace", "--out", tmp_path]
     command = [sys.executable, "-m", "benchmarks.minigrid", *options]
     root = Path(__file__).parents[2]

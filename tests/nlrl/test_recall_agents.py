@@ -11,6 +11,11 @@ from nlrl.analysis.explain.explanation import play_moments
 from nlrl.cli import main
 
 
+@pytest.fixture
+def unoptimised():
+    """These programs run often enough to be worth optimising."""
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recall")
