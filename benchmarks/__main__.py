@@ -9,7 +9,7 @@ from benchmarks.harness import Measurement, Options
 
 def measure(options: Options) -> Iterator[Measurement]:
     shared = dataclasses.asdict(options)
-    yield from atari.measure(atari.Options(**shared, recall=False))
+    yield from atari.measure(atari.Options(**shared, baseline_for=("3d-nonlocal",), recall=False))
     yield from minigrid.measure(minigrid.Options(**shared))
     yield from tokens.measure(tokens.Options(**shared))
     if not options.quick:

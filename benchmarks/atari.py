@@ -36,6 +36,8 @@ class Options(harness.Options):
     """Time the networks, and not only the emulator and the loop around it."""
     baseline: bool = True
     """Also run the plain baseline, which takes most of the time and memory on a CPU."""
+    baseline_for: Names = ()
+    """The networks to run it for. Default: all that are timed."""
     recall: bool = True
     """Also train and score each network on Recall, unless --quick."""
 
@@ -58,6 +60,7 @@ def measure(options: Options) -> Iterator[Measurement]:
 def _measure_with(
     settings: Settings, networks: list[str], options: Options
 ) -> Iterator[Measurement]:
+    wanted = [match_name(name, NETWORKS, "network") for name in options.baseline_for]
     emulator, peak = in_new_process(atari_measures.machine, settings, options)
     yield emulator
     yield Measurement("A large matrix product", "one device", "Gflop/s", [peak / 1e9])
@@ -66,7 +69,7 @@ def _measure_with(
     for network in networks:
         chosen = dataclasses.replace(settings, network=network)
         yield from in_new_process(atari_measures.ours, chosen, options, emulator.median, peak)
-        if options.baseline:
+        if options.baseline and network in (wanted or networks):
             yield from in_new_process(atari_measures.plain, chosen, options)
 
 

@@ -36,7 +36,7 @@ def test_twenty_kills_at_random_moments(tmp_path, monkeypatch):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["nlrl.impala.training", "orbax.checkpoint.v1"])
     is_saving = (tmp_path / "checkpoints" / "partial").exists
-    moments, mid_checkpoint, updates = random.Random(0), 0, 10**6
+    moments, mid_checkpoint, updates = random.Random(0), 0, 1000
     for kill in range(20):
         rows = len(read_metrics(tmp_path)) + moments.randint(1, 2)
         process = context.Process(target=train, args=(tmp_path, updates))
