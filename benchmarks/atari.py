@@ -8,16 +8,14 @@ from typing import Annotated
 from pydantic.dataclasses import dataclass
 
 from benchmarks import atari_measures, harness, output
-from benchmarks.harness import Measurement, in_new_process
+from benchmarks.harness import Counts, Measurement, in_new_process
 from nlrl.envs.games import match_game
 from nlrl.experiment.names import match_name
-from nlrl.experiment.settings import STRICT, Commas, Count, load_settings
+from nlrl.experiment.settings import STRICT, Commas, load_settings
 from nlrl.impala.settings import Settings
 from nlrl.networks.actor_critic import NETWORKS
-from nlrl.networks.arithmetic import choose_arithmetic
 
 Names = Annotated[tuple[str, ...], Commas]
-Counts = Annotated[tuple[Count, ...], Commas]
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
@@ -27,7 +25,7 @@ class Options(harness.Options):
     networks: Names = ()
     """Default: all six, or 3d-nonlocal with --quick."""
     batch_size: Counts = ()
-    """One or several, to sweep. Default: the trainer's, but 4 on a CPU and 1 with --quick."""
+    """One or several, to sweep. Default: the trainer's, but on a CPU 4, or 2 with --quick."""
     envs: Counts = ()
     """Emulator counts to sweep. Default: the trainer's."""
     precision: Names = ()
@@ -85,10 +83,10 @@ def _sweep(options: Options) -> Iterator[tuple[str, Settings]]:
 
 
 def _default_batch_size(options: Options) -> int:
-    if options.quick:
-        return 1
+    if harness.has_accelerator():
+        return Settings.batch_size
     # With the trainer's batch, one update of the plain baseline takes a CPU over a minute.
-    return 4 if in_new_process(choose_arithmetic).on_host else Settings.batch_size
+    return 2 if options.quick else 4
 
 
 if __name__ == "__main__":

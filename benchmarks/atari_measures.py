@@ -16,12 +16,14 @@ from benchmarks.harness import Measurement, Options, peak_device_gb, peak_host_g
 from benchmarks.limits import count_flops, matmul_flops_per_second
 from benchmarks.plain import PlainNetwork, WaitingPool
 from nlrl.envs.pool import FRAMES_PER_STEP, Pool
+from nlrl.experiment.devices import split_cpu
 from nlrl.impala.actor import make_actors
 from nlrl.impala.learner import make_initializer
 from nlrl.impala.loop import ActorLearner
 from nlrl.impala.runs import TRAINING, build_network, choose_layout, start_games
 from nlrl.impala.settings import Settings
 from nlrl.networks.actor_critic import frames_seen, unroll_network
+from nlrl.networks.arithmetic import choose_arithmetic
 
 RECALL_FRAMES, RECALL_GAMES = 300_000, 1000
 
@@ -38,8 +40,7 @@ class OnePixel(nn.Module):
 
 def machine(settings: Settings, options: Options) -> tuple[Measurement, float]:
     """The trainer's own pools taking turns at random actions, and one device's peak flops/s."""
-    layout = choose_layout(settings)
-    pools, _ = start_games(settings, layout, (settings.seed, TRAINING))
+    pools, _ = _start_games(settings)
     generator = np.random.default_rng(0)
 
     def step_all() -> None:
@@ -48,14 +49,14 @@ def machine(settings: Settings, options: Options) -> tuple[Measurement, float]:
             pool.send(generator.integers(pool.num_actions, size=pool.size))
 
     seconds(step_all, at_least=0.5)
-    rates = layout.envs * FRAMES_PER_STEP / _sample(step_all, options)
+    rates = len(pools) * pools[0].size * FRAMES_PER_STEP / _sample(step_all, options)
     emulator = Measurement(f"{settings.game} alone", "EnvPool", "frames/s", rates.tolist())
     return emulator, matmul_flops_per_second(build_network(settings, num_actions=1).dtype)
 
 
 def trainer_alone(settings: Settings, options: Options, emulator: float) -> list[Measurement]:
     """Training with a network that costs nothing, so that the emulator should be the limit."""
-    pools, keys = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
+    pools, keys = _start_games(settings)
     network = OnePixel(pools[0].num_actions)
     _, one_round, frames = _start(network, settings, pools, keys)
     seconds(one_round)
@@ -70,11 +71,11 @@ def trainer_alone(settings: Settings, options: Options, emulator: float) -> list
 
 
 def ours(settings: Settings, options: Options, emulator: float, peak: float) -> list[Measurement]:
-    pools, keys = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
+    pools, keys = _start_games(settings)
     network = build_network(settings, pools[0].num_actions)
     loop, (training, learner) = _train("nlrl", network, settings, pools, keys, options)
     learning, acting = _flops_per_frame(network, loop, settings)
-    peak *= loop.mesh.size
+    peak *= 1 if choose_arithmetic().on_host else loop.mesh.size  # One CPU device has every core.
     return [
         Measurement(
             "Arithmetic for a frame", settings.network, "Mflop", [(learning + acting) / 1e6]
@@ -90,7 +91,7 @@ def ours(settings: Settings, options: Options, emulator: float, peak: float) -> 
 def plain(settings: Settings, options: Options) -> list[Measurement]:
     jax.config.update("jax_default_matmul_precision", "float32")
     settings = dataclasses.replace(settings, envs=settings.batch_size, pools=1)
-    (pool,), keys = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
+    (pool,), keys = _start_games(settings)
     network = PlainNetwork(settings.network, pool.num_actions)
     _, found = _train("plain", network, settings, [WaitingPool(pool)], keys, options)
     return [dataclasses.replace(each, against="nlrl") for each in found]
@@ -102,6 +103,12 @@ def recall_score(network: str) -> Measurement:
         nlrl.train(settings, folder, quiet=True)
         score = nlrl.evaluate(folder, episodes=RECALL_GAMES, quiet=True)["mean"]
     return Measurement("Recall after 300k frames", network, "score", [score])
+
+
+def _start_games(settings: Settings) -> tuple[list[Pool], jax.Array]:
+    """As the trainer does. The baseline, too, gets every core as a device."""
+    split_cpu()
+    return start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
 
 
 def _train(

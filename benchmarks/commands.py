@@ -1,9 +1,7 @@
 """How long `nlrl`'s commands take as a user runs them, on a small job and on one ten times that."""
 
 import json
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +9,7 @@ from pydantic.dataclasses import dataclass
 
 from benchmarks import harness, output
 from benchmarks.harness import Measurement, in_new_process, seconds
-from benchmarks.terminal import Terminal
+from benchmarks.terminal import Terminal, open_terminal
 from nlrl.envs.games import match_game
 from nlrl.experiment.checkpoints import Checkpoints
 from nlrl.experiment.run_folder import write_settings
@@ -31,13 +29,13 @@ class Options(harness.Options):
 def measure(options: Options) -> Iterator[Measurement]:
     yield from starts(options)
     if not options.quick:
-        with _terminal(options) as terminal:
+        with open_terminal("nlrl", game=match_game(options.game)) as terminal:
             yield from _jobs(terminal, options.repeats)
 
 
 def starts(options: Options) -> Iterator[Measurement]:
     """To the first step of a new run, just before which its metrics file is opened."""
-    with _terminal(options) as terminal:
+    with open_terminal("nlrl", game=match_game(options.game)) as terminal:
         first, *again = (
             terminal.time_until(
                 f"train --game {{game}} --out {run}",
@@ -48,12 +46,6 @@ def starts(options: Options) -> Iterator[Measurement]:
         helps = [terminal.run("--help") for _ in again]
     for name, taken in {"--help": helps, "train, first": [first], "train, again": again}.items():
         yield Measurement("Starting nlrl", name, "s", taken)
-
-
-@contextmanager
-def _terminal(options: Options) -> Iterator[Terminal]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield Terminal("nlrl", Path(folder), {"game": match_game(options.game)})
 
 
 def _jobs(terminal: Terminal, repeats: int) -> Iterator[Measurement]:

@@ -5,23 +5,25 @@ A benchmark is a module with a subclass of `Options` and a function from those o
 """
 
 import contextlib
+import functools
 import multiprocessing
 import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import jax
 import pydantic
 
-from nlrl.experiment.settings import STRICT, Count
+from nlrl.experiment.settings import STRICT, Commas, Count
 
 T = TypeVar("T")
+Counts = Annotated[tuple[Count, ...], Commas]
 
 
 @pydantic.dataclasses.dataclass(frozen=True, kw_only=True, config=STRICT)
@@ -73,14 +75,6 @@ def seconds(work: Callable[[], object], at_least: float = 0) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def time_in_turns(
-    works: Mapping[str, Callable[[], object]], repeats: int, at_least: float = 0
-) -> dict[str, list[float]]:
-    """Seconds for each work, `repeats` times. They take turns, so a busy spell slows them all."""
-    rounds = [[seconds(work, at_least) for work in works.values()] for _ in range(repeats)]
-    return {name: [times[place] for times in rounds] for place, name in enumerate(works)}
-
-
 def tracing(options: Options, name: str) -> contextlib.AbstractContextManager:
     """Profiles its block if `--trace` is on. Tracing costs time, so take no samples inside it."""
     if not options.trace:
@@ -88,13 +82,25 @@ def tracing(options: Options, name: str) -> contextlib.AbstractContextManager:
     return jax.profiler.trace(options.out / "traces" / name, create_perfetto_trace=True)
 
 
-def in_new_process(function: Callable[..., T], *arguments: object) -> T:
-    """So that peak memory and compile time are this call's own.
+def new_process() -> ProcessPoolExecutor:
+    """For one contender, so that its peak memory and compile time are its own.
 
     JAX reserves most of a GPU for the first process that uses it, so the caller must not use one.
     """
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    context = multiprocessing.get_context("forkserver")
+    # The server does the imports once, and each of its children starts at once.
+    context.set_forkserver_preload([name for name in sys.modules if name.startswith("benchmarks.")])
+    return ProcessPoolExecutor(1, context)
+
+
+def in_new_process(function: Callable[..., T], *arguments: object) -> T:
+    with new_process() as process:
         return process.submit(function, *arguments).result()
+
+
+@functools.cache
+def has_accelerator() -> bool:
+    return in_new_process(jax.default_backend) != "cpu"
 
 
 def peak_host_gb(who: int = resource.RUSAGE_SELF) -> float:

@@ -1,4 +1,4 @@
-"""The machine's limit on a computation: its arithmetic, at the rate of a large matrix product."""
+"""The machine's limits: the rate of a large matrix product, and that of writing to memory."""
 
 import math
 from collections.abc import Callable
@@ -18,6 +18,17 @@ def matmul_flops_per_second(dtype: jax.typing.DTypeLike = jnp.float32) -> float:
     matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
     multiply = jax.jit(jnp.matmul)
     return 2 * side**3 / min(seconds(lambda: multiply(matrix, matrix), 0.1) for _ in range(5))
+
+
+def bytes_written_per_second() -> float:
+    """The best of several timings of filling an array, in place, that no cache can hold."""
+    array, fill = jnp.zeros(2**26), jax.jit(jnp.full_like, donate_argnums=0, keep_unused=True)
+
+    def write() -> jax.Array:
+        nonlocal array
+        return (array := fill(array, 1.0))
+
+    return array.nbytes / min(seconds(write, 0.05) for _ in range(3))
 
 
 def count_flops(function: Callable[..., Any], *arguments: Any) -> int:

@@ -1,31 +1,29 @@
 """How fast MiniGrid steps and the student trains, beside other simulators and RecurrentPPO."""
 
 import dataclasses
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic.dataclasses import dataclass
 
 from benchmarks import harness, minigrid_ppo, minigrid_stepping, output
-from benchmarks.harness import Measurement
+from benchmarks.harness import Counts, Measurement, in_new_process
 from benchmarks.minigrid_commands import second_starts, small_and_large
 from benchmarks.minigrid_race import OURS
-from benchmarks.terminal import Terminal
+from benchmarks.terminal import Terminal, open_terminal
 from distill.settings import Settings
 from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.settings import STRICT, AnyCase, Commas, Count, load_settings
 
 Part = Annotated[Literal["stepping", "ppo", "run", "start", "commands", "compare"], AnyCase]
-Counts = Annotated[tuple[Count, ...], Commas]
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
 class Options(harness.Options):
     parts: Annotated[tuple[Part, ...], Commas] = ()
-    """Of stepping, ppo, run, start, commands and compare. Default: the first 3; 2 with --quick."""
+    """Of stepping, ppo, run, start, compare and commands. Default: the first four, and on an
+    accelerator compare too; the first two with --quick."""
     task: str = minigrid_stepping.TASK
     """The task of every part but stepping."""
     envs: Counts = ()
@@ -34,10 +32,12 @@ class Options(harness.Options):
     """Steps in a PPO update, to sweep. Each is a multiple of 128."""
     steps: Count = 2_500_000
     """The PPO budget of run, and of each arm and seed of compare."""
+    whole_peer: bool = False
+    """In run, let RecurrentPPO take all those steps. Without this, its rate is scaled up."""
 
 
 def measure(options: Options) -> Iterator[Measurement]:
-    parts = options.parts or ("stepping", "ppo", "run")[: 2 if options.quick else 3]
+    parts = options.parts or _default_parts(options)
     task = Task(options.task).id
     swept = [_ppo_settings(task, size, options.quick) for size in options.batch_size]
     if "stepping" in parts:
@@ -48,9 +48,14 @@ def measure(options: Options) -> Iterator[Measurement]:
         ours, peers[settings.envs] = minigrid_ppo.measure(settings, options)
         yield from (ours, peers[settings.envs])
     for part in (part for part in ("run", "start", "commands", "compare") if part in parts):
-        with tempfile.TemporaryDirectory() as folder:
-            terminal = Terminal("distill", Path(folder), {"task": task})
+        with open_terminal("distill", task=task) as terminal:
             yield from _commands(part, terminal, peers, options)
+
+
+def _default_parts(options: Options) -> tuple[str, ...]:
+    if options.quick:
+        return "stepping", "ppo"
+    return "stepping", "ppo", "run", "start", *["compare"] * harness.has_accelerator()
 
 
 def _ppo_settings(task: str, batch_size: int, quick: bool) -> Settings:
@@ -77,7 +82,10 @@ def _commands(
     else:
         whole = terminal.time(f"A whole run of {steps}", OURS, f"run {flags}")
         yield whole
-        if peer := peers.get(Settings.envs):
+        if options.whole_peer:
+            settings = Settings(task=terminal.words["task"], steps=options.steps)
+            yield in_new_process(minigrid_ppo.whole_peer, whole.work, settings)
+        elif peer := peers.get(Settings.envs):
             yield _scaled(peer, whole.work, options.steps)
 
 

@@ -8,7 +8,7 @@ import gymnasium
 import jax
 import numpy as np
 
-from benchmarks.harness import Measurement, Options
+from benchmarks.harness import Measurement, Options, peak_host_gb, seconds
 from benchmarks.limits import count_flops, matmul_flops_per_second
 from benchmarks.minigrid_race import OURS, Rival, race
 from distill.settings import Settings
@@ -93,6 +93,17 @@ def recurrent_ppo(settings: Settings) -> Rival:
     )
     play = functools.partial(model.learn, settings.update_steps, reset_num_timesteps=False)
     return Rival(play, settings.update_steps)
+
+
+def whole_peer(work: str, settings: Settings) -> Measurement:
+    """The seconds of RecurrentPPO's updates alone, without its imports and its set-up."""
+    found = Measurement(work, f"{PEER} alone", "s", against=OURS)
+    try:
+        peer = recurrent_ppo(settings)
+    except ImportError as error:
+        return dataclasses.replace(found, skipped=str(error))
+    taken = sum(seconds(peer.play) for _ in range(settings.total_updates))
+    return dataclasses.replace(found, samples=[taken], host_gb=peak_host_gb())
 
 
 def _flops_of_an_update(params: Params, world: World, levels: Any, settings: Settings) -> int:

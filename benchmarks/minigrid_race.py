@@ -1,14 +1,20 @@
 """Times rivals in turns, each in a process of its own so that its peak memory is its own."""
 
 import dataclasses
-import multiprocessing
 import os
 from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from benchmarks.harness import Measurement, Options, peak_device_gb, peak_host_gb, seconds, tracing
+from benchmarks.harness import (
+    Measurement,
+    Options,
+    new_process,
+    peak_device_gb,
+    peak_host_gb,
+    seconds,
+    tracing,
+)
 
 OURS = "distill"
 
@@ -34,9 +40,7 @@ def race(
     with ExitStack() as stack:
         entered = {}
         for name, make in makers.items():
-            process = stack.enter_context(
-                ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-            )
+            process = stack.enter_context(new_process())
             try:
                 entered[name] = process, process.submit(_warm_up, make).result()
             except ImportError as error:

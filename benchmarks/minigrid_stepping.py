@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from benchmarks.harness import Measurement, Options
+from benchmarks.limits import bytes_written_per_second
 from benchmarks.minigrid_race import OURS, Rival, race
 from distill.settings import Settings
 from distill.world import cells
@@ -53,7 +54,13 @@ def ours(actions: np.ndarray, layouts: int) -> Rival:
         return state, (cells.to_image(world.observe(state).view), outcome)
 
     first = jax.jit(world.reset)(np.arange(actions.shape[1], dtype=np.int32) % layouts)
-    return _scanning(step, first, actions)
+    rival = _scanning(step, first, actions)
+
+    def limit() -> float:
+        returned = sum(array.nbytes for array in jax.tree.leaves(rival.play()))
+        return rival.steps * bytes_written_per_second() / returned
+
+    return rival._replace(limit=limit)
 
 
 def envpool(actions: np.ndarray) -> Rival:

@@ -48,7 +48,8 @@ def run(name: str, options: Any, measure: Benchmark) -> list[Measurement]:
     found: list[Measurement] = []
     for new in measure(options):
         found.append(new)
-        print(f"{new.work}, {new.name}: {_figure(new)} {new.unit}", file=sys.stderr)
+        unit = new.unit if new.samples else ""
+        print(f"{new.work}, {new.name}: {_figure(new)} {unit}", file=sys.stderr)
         figures = [dataclasses.asdict(each) for each in found]
         write_json(options.out / f"{name}.json", {**header, "measurements": figures})
     rows, hardware = table_rows(found), header["hardware"]

@@ -17,7 +17,7 @@ from distill.demos.file import (
 from distill.demos.settings import DEMOS_FILE
 from distill.settings import FREE_SETTINGS, LIMITS, STAGES, Settings, settings_from_stage
 from distill.stages import TRAJECTORIES_FILE, Run
-from distill.student.policy import POLICY_FILE
+from distill.student.policy import CLONE_FILE, POLICY_FILE
 from distill.teacher.demonstration import Demonstration
 from distill.teacher.llm.store import REPLIES_FOLDER
 from distill.world.hosted import HostedWorld
@@ -28,7 +28,7 @@ from nlrl.experiment.files import read_json, write_json
 from nlrl.experiment.run_folder import RunFolder, open_run
 
 _SECONDS_FILE = "seconds.json"
-_OUTPUTS = (DEMOS_FILE, TRAJECTORIES_FILE, POLICY_FILE)
+_OUTPUTS = (DEMOS_FILE, TRAJECTORIES_FILE, CLONE_FILE, POLICY_FILE)
 
 
 def run(settings: Settings, out: Path | str, *, quiet: bool = False) -> dict[str, Any]:
@@ -46,10 +46,10 @@ def running(
         raise TypeError(f"Expected distill.Settings, not {settings!r:.60}.")
     enable_compilation_cache()
     settings, task, given = prepare(settings, out)
-    _refuse_foreign_files(out, settings)
     limits = _changed_limits(out, settings)
     may_change = [*FREE_SETTINGS, *limits, *_still_open(out)]
-    with open_run(out, settings, budget="steps", may_change=may_change) as folder:
+    outputs = _outputs(out, settings)
+    with open_run(out, settings, budget="steps", may_change=may_change, outputs=outputs) as folder:
         current = Run(folder, settings, task, quiet)
         if limits:
             current.file(DEMOS_FILE).unlink(missing_ok=True)
@@ -124,11 +124,10 @@ def _spelt_out(settings: Settings, task: Task) -> Settings:
     return dataclasses.replace(settings, task=task.id, demos=demos, model=model)
 
 
-def _refuse_foreign_files(out: Path, settings: Settings) -> None:
-    for name in () if RunFolder(out).config_file.exists() else _OUTPUTS:
-        is_given = settings.demos and demos_file(settings.demos) == (out / name).resolve()
-        if (out / name).exists() and not is_given:
-            raise UserError(f"{out} holds {name} but no config.yaml. Change --out.")
+def _outputs(out: Path, settings: Settings) -> list[str]:
+    """The run's own files. The given demonstrations may already be in their place."""
+    given = settings.demos and demos_file(settings.demos)
+    return [name for name in _OUTPUTS if (out / name).resolve() != given]
 
 
 def _still_open(out: Path) -> list[str]:

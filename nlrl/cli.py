@@ -61,10 +61,10 @@ def _train(arguments: argparse.Namespace) -> None:
     cluster = load_settings(Cluster, None, given_flags(Cluster, arguments))
 
     from nlrl.experiment.hosts import joined
-    from nlrl.impala.runs import complete_settings
+    from nlrl.impala.runs import match_names
 
     with joined(cluster):
-        out = arguments.out or Path("runs", complete_settings(settings).name)
+        out = arguments.out or Path("runs", match_names(settings).name)
 
         from nlrl.impala.training import train
 

@@ -27,7 +27,7 @@ from distill.world.tasks import Task
 from nlrl.experiment.devices import default_device
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import read_json
-from nlrl.experiment.run_folder import open_run
+from nlrl.experiment.run_folder import RunFolder, open_run
 
 # These choose the runs and how they are shown, and change none of them.
 _FREE = (*FREE_SETTINGS, "demos", "arms", "seed", "seeds", "reach", "vmap")
@@ -40,10 +40,13 @@ def compare(settings: CompareSettings, out: Path | str, *, quiet: bool = False) 
     out = Path(out)
     settings, task = _spelt_out(settings, out)
     arms = choose_arms(settings)
-    _refuse_foreign_files(out)
+    # A single run's settings would pass for a comparison's.
+    if RunFolder(out).config_file.exists() and not (out / EPISODES_FOLDER).is_dir():
+        raise UserError(f"{out} holds config.yaml but no comparison. Change --out.")
     has_trained = any(out.glob("*/seed-*/checkpoints"))
     may_change = _FREE if has_trained else [*_FREE, *settings_from_stage("collect")]
-    with open_run(out, settings, budget="steps", may_change=may_change) as folder:
+    opening = open_run(out, settings, budget="steps", may_change=may_change, outputs=REPORT_FILES)
+    with opening as folder:
         (out / EPISODES_FOLDER).mkdir(exist_ok=True)
         folder.result_file.unlink(missing_ok=True)
         comparison = _Comparison(settings, task, out, quiet)
@@ -64,13 +67,6 @@ def _spelt_out(settings: CompareSettings, out: Path) -> tuple[CompareSettings, T
         one, task, _ = pipeline.prepare(settings.for_run(demos=source.demos), source.folder(out, 0))
         settings = dataclasses.replace(settings, task=one.task, model=one.model)
     return settings, task
-
-
-def _refuse_foreign_files(out: Path) -> None:
-    """A single run's settings would pass for a comparison's."""
-    for name in () if (out / EPISODES_FOLDER).is_dir() else ("config.yaml", *REPORT_FILES):
-        if (out / name).exists():
-            raise UserError(f"{out} holds {name} but no comparison. Change --out.")
 
 
 class _Comparison:

@@ -7,7 +7,7 @@ import pydantic
 from pydantic import BeforeValidator, Field
 
 from distill.settings import CONFIG, Settings
-from nlrl.experiment.settings import AnyCase, Commas, Count
+from nlrl.experiment.settings import AnyCase, Commas, Count, seeds_from
 
 _Arm = Annotated[Literal["scratch", "plain", "paper", "ours"], AnyCase]
 _OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())
@@ -41,13 +41,12 @@ class CompareSettings(Settings):
 
     @pydantic.model_validator(mode="after")
     def _seeds_fit(self) -> "CompareSettings":
-        if self.seed + self.seeds > 2**32:
-            raise ValueError("--seed and --seeds together must stay below 2^32.")
+        seeds_from(self.seed, self.seeds)
         return self
 
     @property
     def all_seeds(self) -> range:
-        return range(self.seed, self.seed + self.seeds)
+        return seeds_from(self.seed, self.seeds)
 
     def for_run(self, **changes: Any) -> Settings:
         shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(Settings)}

@@ -1,12 +1,12 @@
 """The settings of an evaluation, an explanation and a sweep. Each field is also a flag."""
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 from pydantic.dataclasses import dataclass
 
-from nlrl.experiment.settings import STRICT, Commas, Count, Seed
+from nlrl.experiment.settings import STRICT, Commas, Count, Seed, seeds_from
 from nlrl.impala.settings import Recipe, Settings, Subject
 
 PLAN, FAILURE = "sweep.yaml", "failure.txt"
@@ -58,13 +58,18 @@ class Grid:
 class SweepSettings(Recipe, Grid):
     """Games × networks × seeds, all trained by one recipe."""
 
+    @model_validator(mode="after")
+    def _seeds_fit(self) -> Self:
+        seeds_from(self.seed, self.seeds)
+        return self
+
     def runs(self) -> list[Settings]:
         """Seed by seed, so that a sweep cut short has a whole table with fewer seeds."""
         names = {field.name for field in dataclasses.fields(Recipe)} - {"seed"}
         recipe = {name: getattr(self, name) for name in names}
         return [
             Settings(**recipe, game=game, network=network, seed=seed)
-            for seed in range(self.seed, self.seed + self.seeds)
+            for seed in seeds_from(self.seed, self.seeds)
             for game in self.games
             for network in self.networks
         ]

@@ -1,7 +1,6 @@
 """Numbered checkpoints of a pytree. This is the only module that knows Orbax."""
 
 import errno
-import json
 import logging
 import os
 import re
@@ -17,7 +16,7 @@ import jax
 import numpy as np
 
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.files import cannot_write, write_json
+from nlrl.experiment.files import cannot_write, read_json, write_json
 
 KEPT = 2
 
@@ -92,8 +91,8 @@ def _checksums(path: Path) -> dict[str, int]:
 
 def _first_damaged_file(path: Path) -> str | None:
     try:
-        stored = dict(json.loads((path / _CHECKSUMS).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError, RecursionError):
+        stored = read_json(path / _CHECKSUMS)
+    except (FileNotFoundError, UserError):
         return _CHECKSUMS
     found = _checksums(path)
     return next((name for name, checksum in stored.items() if found.get(name) != checksum), None)

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -57,6 +58,9 @@ def _description(kind: type, name: str) -> str:
 def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> int:
     """Calls the `handler` default of the chosen command, and returns the exit status."""
     arguments = parser.parse_args(argv)
+    # Imports and tracing make a million objects that last. By default Python would spend over a
+    # second in searching them all for garbage, again and again.
+    gc.set_threshold(2000, 20, 100)
     try:
         arguments.handler(arguments)
     except Interrupted as stop:

@@ -1,5 +1,6 @@
 """The machine that a run is on."""
 
+import contextlib
 import os
 import platform
 import re
@@ -12,6 +13,7 @@ import joblib
 from jax.experimental.compilation_cache import compilation_cache
 
 _RECORDED = "nlrl-distill jax jaxlib flax optax rlax orbax-checkpoint envpool minigrid numpy"
+_CPU_SPLITS = 1, 2, 4, 8, 16  # Each divides the default batch, and its two pools.
 
 
 def default_device() -> jax.Device:
@@ -31,6 +33,21 @@ def usable_devices() -> list[list[jax.Device]]:
 def usable_cpus() -> int:
     """The CPUs that this process may use, given its affinity and its container's quota."""
     return joblib.cpu_count()
+
+
+def split_cpu() -> None:
+    """Makes devices of the CPU's cores, unless JAX has started or has been told how many to make.
+
+    XLA's own threads gain almost nothing on layers as narrow as ours. A share of the batch for
+    each core does.
+    """
+    is_chosen = jax.config.values["jax_num_cpu_devices"] >= 0
+    is_flagged = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    # Hosts must have equally many devices, and may differ in their cores.
+    if is_chosen or is_flagged or jax.distributed.is_initialized():
+        return
+    with contextlib.suppress(RuntimeError):
+        jax.config.update("jax_num_cpu_devices", max(n for n in _CPU_SPLITS if n <= usable_cpus()))
 
 
 def enable_compilation_cache() -> None:

@@ -17,6 +17,8 @@ from nlrl.experiment.settings import S, load_settings, settings_as_dict
 
 FORMAT_VERSION = 1
 
+_OUTPUTS = "checkpoints", "metrics.jsonl", "result.json"
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -49,19 +51,27 @@ class RunFolder:
 
 @contextmanager
 def open_run(
-    path: Path, settings: Any, *, budget: str, may_change: Collection[str] = ()
+    path: Path,
+    settings: Any,
+    *,
+    budget: str,
+    may_change: Collection[str] = (),
+    outputs: Collection[str] = (),
 ) -> Iterator[RunFolder]:
     """Starts or reopens the run in `path`, and keeps other processes out of it.
 
     A run reopens only with its own settings, except that the one named `budget` may grow and
-    those in `may_change`, which must not bear on the result, may differ.
+    those in `may_change`, which must not bear on the result, may differ. A new run refuses a
+    folder with files that it would replace: those of any run, and its own `outputs`.
     """
     run = RunFolder(path)
+    for name in (*_OUTPUTS, *outputs):
+        if (path / name).exists() and not run.config_file.exists():
+            raise UserError(f"{path} holds {name} but no config.yaml. Change --out.")
     with writing_in(path), _alone_in(path):
         found = set(path.iterdir())
-        if run.config_file not in found:
-            _refuse_foreign_files(path)
-        elif refuse_other_settings(run.config_file, settings, budget, may_change):
+        is_old = run.config_file in found
+        if is_old and refuse_other_settings(run.config_file, settings, budget, may_change):
             run.result_file.unlink(missing_ok=True)
         write_settings(run.config_file, settings)
         try:
@@ -103,9 +113,3 @@ def _alone_in(path: Path) -> AbstractContextManager:
         return filelock.FileLock(path / ".lock", blocking=False).acquire()
     except filelock.Timeout:
         raise UserError(f"Another process is using {path}. Stop it or change --out.") from None
-
-
-def _refuse_foreign_files(path: Path) -> None:
-    for name in ("checkpoints", "metrics.jsonl", "result.json"):
-        if (path / name).exists():
-            raise UserError(f"{path} holds {name} but no config.yaml. Change --out.")

@@ -59,6 +59,13 @@ Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32), Shorthand]
 Probability = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
+def seeds_from(first: int, count: int) -> range:
+    """Those that `--seed` and `--seeds` stand for."""
+    if first + count > 2**32:
+        raise ValueError("--seed and --seeds together must stay below 2^32.")
+    return range(first, first + count)
+
+
 def load_settings(kind: type[S], file: Path | None, overrides: Mapping[str, Any] = {}) -> S:
     """Settings of type `kind`: its defaults, then the YAML `file`, then `overrides`."""
     stored = _read_yaml(file, kind) if file else {}

@@ -41,13 +41,17 @@ class Agent(NamedTuple):
 
 def complete_settings(settings: Settings, custom_network: nn.Module | None = None) -> Settings:
     """`settings` with each name in its one spelling, and counts that suit this machine."""
+    named = match_names(settings, custom_network)
+    return dataclasses.replace(named, **dataclasses.asdict(choose_layout(named)))
+
+
+def match_names(settings: Settings, custom_network: nn.Module | None = None) -> Settings:
     if custom_network is None:
         _refuse_custom(settings)
         network = match_name(settings.network, NETWORKS, "network")
     else:
         network = CUSTOM + type(custom_network).__name__
-    named = dataclasses.replace(settings, game=match_game(settings.game), network=network)
-    return dataclasses.replace(named, **dataclasses.asdict(choose_layout(named)))
+    return dataclasses.replace(settings, game=match_game(settings.game), network=network)
 
 
 def choose_layout(settings: Settings) -> Layout:

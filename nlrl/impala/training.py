@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from nlrl.experiment.checkpoints import Checkpoints
-from nlrl.experiment.devices import enable_compilation_cache, usable_devices
+from nlrl.experiment.devices import enable_compilation_cache, split_cpu, usable_devices
 from nlrl.experiment.hosts import from_all, from_leader, is_leader, require_same
 from nlrl.experiment.metrics import MetricsLog, read_metrics
 from nlrl.experiment.progress import ProgressBar
@@ -44,6 +44,7 @@ def train(
         raise TypeError(f"Expected nlrl.Settings(...), not {type(settings).__name__}.")
     started = time.perf_counter()
     enable_compilation_cache()
+    split_cpu()
     settings = _agree_on(settings, Path(out), network)
     if not is_leader():
         return _follow(settings, network)
@@ -87,10 +88,11 @@ def _agree_on(settings: Settings, out: Path, network: nn.Module | None) -> Setti
 def _keep_layout(settings: Settings, out: Path) -> Settings:
     """A run that moves to another machine keeps its games and pools, and so its policy lag."""
     run = RunFolder(out)
-    if not run.config_file.exists() or settings.envs or settings.pools:
+    if not run.config_file.exists():
         return settings
     stored = run.read_settings(Settings)
-    if stored.batch_size != settings.batch_size:
+    given = {name: getattr(settings, name) for name in ("batch_size", "envs", "pools")}
+    if any(count not in (None, getattr(stored, name)) for name, count in given.items()):
         return settings
     return dataclasses.replace(settings, envs=stored.envs, pools=stored.pools)
 

@@ -174,7 +174,7 @@ def test_a_file_of_another_task_is_refused_before_any_work(main, given, tmp_path
 def test_a_single_run_or_a_users_file_is_not_overwritten(main, name, tmp_path, capsys):
     (tmp_path / name).write_text("seed: 0")
     assert main("compare --task Unlock --out", tmp_path) == 1
-    assert "no comparison" in capsys.readouterr().err
+    assert f"holds {name} but no" in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["seed: 0"]
 
 
