@@ -9,8 +9,11 @@ from benchmarks.harness import Measurement, Options
 
 def measure(options: Options) -> Iterator[Measurement]:
     shared = dataclasses.asdict(options)
-    baseline = {"baseline": not options.quick, "baseline_for": ("3d-nonlocal",)}
-    yield from atari.measure(atari.Options(**shared | baseline, recall=False))
+    yield from atari.measure(
+        atari.Options(
+            **shared, baseline=not options.quick, baseline_for=("3d-nonlocal",), recall=False
+        )
+    )
     yield from minigrid.measure(minigrid.Options(**shared))
     yield from tokens.measure(tokens.Options(**shared))
     if not options.quick:

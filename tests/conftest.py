@@ -10,6 +10,9 @@ settings.load_profile("seeded")
 # Tests compare float32 results closely, so only those marked `gpu` leave the CPU.
 jax.config.update("jax_default_device", "cpu")
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Several processes may share a GPU.
+# Test processes already fill the cores, and more threads in each would only wait for each other.
+os.environ |= {"PJRT_NPROC": "1", "JAX_NUM_CPU_DEVICES": "1"}
+jax.config.update("jax_num_cpu_devices", 1)
 
 # Compiling is most of the suite's time, and JAX 0.10 still has a much quicker code generator.
 if jax.__version_info__ < (0, 11):
@@ -17,7 +20,13 @@ if jax.__version_info__ < (0, 11):
         f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
     )
 
-LONGEST_FILES = {"test_recall_agents", "test_training", "test_compare", "test_hosts"}
+LONGEST_FILES = {
+    "test_recall_agents",
+    "test_training",
+    "test_compare",
+    "test_hosts",
+    "test_durability",
+}
 
 
 def pytest_collection_modifyitems(items):

@@ -26,7 +26,8 @@ from nlrl.experiment.progress import ProgressBar
 from nlrl.experiment.run_folder import RunFolder
 from nlrl.experiment.signals import StopRequest
 
-SECONDS_BETWEEN_SAVES = 10
+# A tenth of the time so far, within these bounds. TensorStore keeps some 20 kB from each save.
+SECONDS_BETWEEN_SAVES = 10, 300
 _REPORT_EVERY = 20  # Reading a loss waits for the device.
 # A policy that fails runs to the time limit on every layout, and could cost far more to validate
 # than to train. One that solves its task seldom needs this many steps for each layout.
@@ -124,7 +125,8 @@ def _unfinished(students: Sequence[_Student]) -> list[_Student]:
 
 
 def _fine_tune(students: Sequence[_Student]) -> None:
-    run, saved_at = students[0].run, time.monotonic()
+    run, started = students[0].run, time.monotonic()
+    saved_at = started
     bar = run.progress("PPO", run.settings.total_updates, min(each.updates for each in students))
     with StopRequest() as stop, bar:
         while behind := _unfinished(students):
@@ -133,7 +135,8 @@ def _fine_tune(students: Sequence[_Student]) -> None:
             bar.update(min(each.updates for each in students), f"best validation return {best:.3f}")
             if stop:
                 break
-            if time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES:
+            pause = np.clip((saved_at - started) / 10, *SECONDS_BETWEEN_SAVES)
+            if time.monotonic() - saved_at > pause:
                 for student in behind:
                     student.save()
                 saved_at = time.monotonic()

@@ -1,6 +1,5 @@
 """Numbered checkpoints of a pytree. This is the only module that knows Orbax."""
 
-import errno
 import logging
 import os
 import re
@@ -16,7 +15,7 @@ import jax
 import numpy as np
 
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.files import cannot_write, read_json, write_json
+from nlrl.experiment.files import cannot_write, read_json, try_writing, write_json
 
 KEPT = 2
 
@@ -76,8 +75,7 @@ class Checkpoints:
 
 def _write(directory: Path, step: int, arrays: Any) -> None:
     # Writes that fail halfway leave Orbax's threads printing errors after the call has returned.
-    if shutil.disk_usage(directory).free < sum(x.nbytes for x in jax.tree.leaves(arrays)) + 2**17:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    try_writing(directory, sum(x.nbytes for x in jax.tree.leaves(arrays)) + 2**17)
     # `ocp.save` would talk to every host, whatever its context says.
     with _orbax() as ocp, ocp.training.Checkpointer(directory) as checkpointer:
         checkpointer.save(step, arrays, force=True)

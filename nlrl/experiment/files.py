@@ -19,9 +19,7 @@ def writing_in(folder: Path) -> Iterator[None]:
     """Makes and tries `folder` before any work. A full or read-only disk gets a clear error."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
-            trial.write(bytes(4096))
-            os.fsync(trial.fileno())
+        try_writing(folder, 4096)
     except OSError as error:
         raise cannot_write(folder, error.strerror) from error
     try:
@@ -31,6 +29,14 @@ def writing_in(folder: Path) -> Iterator[None]:
         if error.errno not in _CANNOT_WRITE or elsewhere:
             raise
         raise cannot_write(folder, error.strerror) from error
+
+
+def try_writing(folder: Path, size: int) -> None:
+    """Raises `OSError` unless `size` bytes fit. Free space would say nothing of a quota."""
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        trial.write(bytes(size))
+        trial.flush()
+        os.fsync(trial.fileno())
 
 
 def cannot_write(place: Path, cause: str | None) -> UserError:

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +12,13 @@ from benchmarks.limits import count_flops
 from benchmarks.output import table_rows
 from nlrl import UserError
 from nlrl.networks.convolution import convolve
+from tests.paths import ROOT
 
 
 def test_the_benchmark_writes_a_table_json_a_plot_and_a_trace(tmp_path, unoptimised):
-    options = ["--quick", "--networks", "impala", "--repeats", "2", "--trace", "--out", tmp_path]
-    command = [sys.executable, "-m", "benchmarks.atari", *options]
-    root = Path(__file__).parents[2]
-    table = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout
+    options = "--quick --networks impala --batch-size 1 --repeats 2 --trace --out"
+    command = [sys.executable, "-m", "benchmarks.atari", *options.split(), tmp_path]
+    table = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     results = json.loads((tmp_path / "atari.json").read_text())
     found = {(each["work"], each["name"]): Measurement(**each) for each in results["measurements"]}
     ours, plain = found["Training impala", "nlrl"], found["Training impala", "plain"]

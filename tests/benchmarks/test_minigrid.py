@@ -2,7 +2,6 @@ import importlib.util
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,18 +9,18 @@ import pytest
 from benchmarks import minigrid, minigrid_stepping
 from benchmarks.harness import Measurement
 from nlrl import UserError
+from tests.paths import ROOT
 
 
 def test_the_benchmark_races_the_peers_that_are_installed_and_lists_the_rest(tmp_path, unoptimised):
     options = ["--quick", "--batch-size", "128", "--repeats", "2", "--trace", "--out", tmp_path]
     command = [sys.executable, "-m", "benchmarks.minigrid", *options]
-    root = Path(__file__).parents[2]
-    table = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout
+    table = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     stored = json.loads((tmp_path / "minigrid.json").read_text())["measurements"]
     stepping, envpool, ppo, peer = (Measurement(**each) for each in stored)
     assert f"{stepping.median / envpool.median:.1f}×" in table
     assert len(ppo.samples) == 2
-    assert min(ppo.compile_seconds, ppo.host_gb, ppo.limit) > 0
+    assert min(ppo.compile_seconds, ppo.host_gb, ppo.limit, stepping.limit) > 0
     assert bool(peer.skipped) != bool(importlib.util.find_spec("sb3_contrib"))
     assert len(list(tmp_path.glob("traces/**/*.xplane.pb"))) == 2
 

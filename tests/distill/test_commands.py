@@ -3,7 +3,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -15,6 +14,7 @@ from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.settings import load_settings
 from tests.distill.model_server import Say
 from tests.distill.runs import AUGMENT, COLLECT, SMALL, TRAIN, assert_same_end, result_of
+from tests.paths import ROOT
 
 
 def test_a_run_learns_and_leaves_its_files(finished):
@@ -128,9 +128,7 @@ def test_a_users_own_file_is_not_overwritten(main, tmp_path):
 
 
 def test_the_paper_preset_turns_our_augmentation_off():
-    paper = load_settings(
-        distill.Settings, Path(__file__).parents[2] / "configs/distill/paper.yaml"
-    )
+    paper = load_settings(distill.Settings, ROOT / "configs/distill/paper.yaml")
     assert (paper.vary_paths, paper.mirror, paper.palettes) == (True, False, 0)
 
 

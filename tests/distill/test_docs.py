@@ -1,12 +1,12 @@
 import re
-from pathlib import Path
 
 import gymnasium
 import pytest
 
 import distill
+from tests.paths import ROOT
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 
 
 @pytest.fixture

@@ -2,18 +2,21 @@
 
 import errno
 import os
+import random
 import resource
 import shutil
-import signal
-import subprocess
-import sys
 import time
 
 import filelock
 import pytest
 
+from distill import cli
+from distill.student import training
 from nlrl.experiment.metrics import read_metrics
 from tests.distill.runs import SMALL, assert_same_end
+from tests.kills import killed_afterwards
+
+LONGER = f"{SMALL} --steps 100k"
 
 
 @pytest.fixture
@@ -24,24 +27,29 @@ def copy(finished, tmp_path):
     return out
 
 
-def is_mid_checkpoint(out):
-    return any(not path.name.isdecimal() for path in (out / "checkpoints").glob("*"))
+def run_and_save_every_round(out):
+    training.SECONDS_BETWEEN_SAVES = 0, 0
+    return cli.main(["run", *LONGER.split(), "--out", str(out)])
 
 
-def is_past_its_checkpoint(out):
-    return len(read_metrics(out)) > 1
-
-
-def test_a_run_that_is_killed_ends_as_an_unbroken_one(main, finished, tmp_path):
-    command = [sys.executable, "-m", "distill", "run", *SMALL.split(), "--out", tmp_path]
-    for is_time in (is_mid_checkpoint, is_past_its_checkpoint):
-        with subprocess.Popen(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}) as process:
-            while process.poll() is None and not is_time(tmp_path):
-                time.sleep(0.002)
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
-    assert main("run", SMALL, "--out", tmp_path) == 0
-    assert_same_end(finished, tmp_path)
+def test_a_run_that_is_killed_twenty_times_ends_as_an_unbroken_one(main, tmp_path):
+    unbroken, out = tmp_path / "unbroken", tmp_path / "killed"
+    assert main("run", LONGER, "--out", unbroken) == 0
+    is_saving, moments, mid_checkpoint = (out / "checkpoints/partial").exists, random.Random(0), 0
+    stages = ["config.yaml", "demos.jsonl", "trajectories.npz", "metrics.jsonl"]
+    for kill in range(20):
+        rows = len(read_metrics(out))
+        with killed_afterwards(run_and_save_every_round, out) as wait_until:
+            if kill < len(stages):
+                wait_until((out / stages[kill]).exists)
+            else:
+                wait_until(lambda rows=rows: len(read_metrics(out)) > rows)
+            wait_until(is_saving) if kill % 4 == 3 else time.sleep(moments.uniform(0, 0.2))
+        mid_checkpoint += is_saving()
+    assert mid_checkpoint
+    assert len(read_metrics(out)) > 15
+    assert main("run", LONGER, "--out", out) == 0
+    assert_same_end(unbroken, out)
 
 
 def test_a_full_disk_at_each_stage(main, finished, tmp_path, capsys):

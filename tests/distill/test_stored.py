@@ -1,15 +1,14 @@
 """Files of format version 1, which every later release must open. Never write them again."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
 import distill
 from distill.demos.trajectories import load_trajectories
 from tests.distill.runs import result_of
+from tests.paths import FIXTURES
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 RUN = FIXTURES / "distill-run-v1"
 
 

@@ -1,15 +1,11 @@
 """What several test modules share."""
 
-from pathlib import Path
-
 import flax.linen as nn
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from nlrl import Settings, Unroll
-
-ROOT = Path(__file__).parents[2]
 
 
 class Tiny(nn.Module):

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -13,19 +14,9 @@ from nlrl.cli import main
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.run_folder import RunFolder
 from nlrl.experiment.settings import load_settings
+from tests.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
-SMALL = [
-    "train",
-    "--game",
-    "recall",
-    "--network",
-    "IMPALA",
-    "--batch-size",
-    "2",
-    "--unroll-length",
-    "5",
-]
+SMALL = shlex.split("train --game recall --network IMPALA --batch-size 2 --unroll-length 5")
 
 
 def test_train_resume_from_the_stored_config_and_evaluate(tmp_path, monkeypatch, capsys):

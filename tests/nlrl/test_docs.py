@@ -1,7 +1,9 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "nlrl-library.md"
+from tests.paths import ROOT
+
+PAGE = ROOT / "docs" / "nlrl-library.md"
 
 
 def test_the_library_examples_run(tmp_path, monkeypatch):

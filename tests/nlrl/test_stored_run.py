@@ -10,7 +10,7 @@ import nlrl
 from nlrl.cli import main
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.run_folder import RunFolder
-from tests.nlrl.helpers import ROOT
+from tests.paths import ROOT
 
 
 @pytest.fixture

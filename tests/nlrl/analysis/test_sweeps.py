@@ -9,7 +9,8 @@ from nlrl.cli import main
 from nlrl.experiment.errors import Interrupted
 from nlrl.experiment.settings import load_settings
 from nlrl.impala import training
-from tests.nlrl.helpers import ROOT, Tiny
+from tests.nlrl.helpers import Tiny
+from tests.paths import ROOT
 
 SMALL = "--games recall --frames 160 --batch-size 4 --unroll-length 5 --episodes 4"
 
@@ -75,6 +76,7 @@ def test_the_parts_of_the_papers_sweep_cover_each_run_once(tmp_path, trained, pa
     [
         ("--part 0/2", "no part 0/2"),
         ("--part 3", "takes K/N"),
+        ("--seed 4294967295 --seeds 2", "must stay below 2^32"),
         ("--networks 3d 4d", "Unknown network '4d'"),
         ("--learning-rate 1e-3", "learning_rate is 0.0006 there and 0.001 here"),
     ],

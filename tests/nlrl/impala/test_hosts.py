@@ -21,8 +21,8 @@ from nlrl.experiment.checkpoints import Checkpoints
 from nlrl.experiment.cluster import Cluster
 from nlrl.experiment.metrics import read_metrics
 from nlrl.impala import placement, runs
-from tests.nlrl.helpers import ROOT
 from tests.nlrl.impala import one_host
+from tests.paths import ROOT
 
 ATARI = "--game Breakout --network impala --batch-size 2 --pools 1 --unroll-length 3"
 

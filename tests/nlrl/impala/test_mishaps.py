@@ -1,14 +1,12 @@
 """Kills, full disks and damage. Each leaves a run that the same call finishes."""
 
 import errno
-import multiprocessing
 import os
 import random
 import resource
 import shutil
 import signal
 import time
-from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +15,7 @@ from nlrl.experiment.errors import Interrupted
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.run_folder import RunFolder
 from nlrl.impala.report import Reporter
+from tests.kills import killed_afterwards
 from tests.nlrl.helpers import Tiny, tiny_settings
 
 
@@ -32,23 +31,13 @@ def assert_finishes_with_each_row_once(folder, updates):
 
 
 def test_twenty_kills_at_random_moments(tmp_path, monkeypatch):
-    # The server has done the imports, so that each of its children starts at once.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["nlrl.impala.training", "orbax.checkpoint.v1"])
     is_saving = (tmp_path / "checkpoints" / "partial").exists
     moments, mid_checkpoint, updates = random.Random(0), 0, 1000
     for kill in range(20):
         rows = len(read_metrics(tmp_path)) + moments.randint(1, 2)
-        process = context.Process(target=train, args=(tmp_path, updates))
-        process.start()
-        while process.is_alive() and len(read_metrics(tmp_path)) < rows:
-            time.sleep(0.01)
-        while process.is_alive() and kill % 4 == 0 and not is_saving():
-            time.sleep(0.001)
-        time.sleep(moments.uniform(0, 0.15) if kill % 4 else 0)
-        process.kill()
-        process.join()
-        assert process.exitcode == -signal.SIGKILL
+        with killed_afterwards(train, tmp_path, updates) as wait_until:
+            wait_until(lambda rows=rows: len(read_metrics(tmp_path)) >= rows)
+            time.sleep(moments.uniform(0, 0.15)) if kill % 4 else wait_until(is_saving)
         mid_checkpoint += is_saving()
     assert mid_checkpoint
 
@@ -66,14 +55,9 @@ def stop_after(function):
     return lambda *arguments: (function(*arguments), os.kill(os.getpid(), signal.SIGTERM))
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(tmp_path):
     train(tmp_path, 2)
-    with monkeypatch.context() as patch:
-        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5000))
-        with pytest.raises(nlrl.UserError, match="checkpoints: No space left"):
-            train(tmp_path, 4)
-    # A quota gives no warning.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
     try:

@@ -82,6 +82,14 @@ def test_a_finished_run_is_left_alone_and_a_larger_budget_continues_it(tmp_path)
     assert logged(tmp_path, "learning_rate")[2] == pytest.approx(6e-4 * (1 - 4.5 / 8))
 
 
+@pytest.mark.parametrize("given", [{"envs": 8}, {"pools": 4}])
+def test_a_resumed_run_keeps_the_counts_that_another_machine_chose(tmp_path, given):
+    train(tmp_path, 2, envs=8, pools=4)
+    assert train(tmp_path, 4, **given)["frames"] == 320
+    with pytest.raises(nlrl.UserError, match="envs is 8 there and 4 here"):
+        train(tmp_path, 4, envs=4)
+
+
 def test_a_resumed_run_starts_from_the_whole_stored_state(tmp_path, monkeypatch):
     states, learn = [], ActorLearner.learn
 
