@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -22,6 +23,7 @@ from nlrl.impala.learner import make_initializer
 from nlrl.impala.loop import ActorLearner
 from nlrl.impala.runs import TRAINING, build_network, choose_layout, start_games
 from nlrl.impala.settings import Settings
+from nlrl.networks import convolution
 from nlrl.networks.actor_critic import frames_seen, unroll_network
 from nlrl.networks.arithmetic import choose_arithmetic
 
@@ -174,7 +176,9 @@ def _flops_per_frame(
 ) -> tuple[float, float]:
     """Of learning, where a gradient is two more passes, and of acting."""
     unroll, params = loop.recorder.batches()[0].unroll, loop.state.params
-    with jax.default_device("cpu"):  # The flops inside cuDNN's attention cannot be counted.
+    # The flops inside cuDNN's attention cannot be counted, and the CPU's convolution adds zeros.
+    plainly = mock.patch.object(convolution, "_convolve_on_cpu", convolution._convolve)
+    with jax.default_device("cpu"), plainly:
         forward = count_flops(partial(unroll_network, network), params, unroll.frames, unroll.first)
         acting = count_flops(network.apply, params, unroll.frames[:1, : frames_seen(network)])
     return 3 * forward / settings.frames_per_update, acting / FRAMES_PER_STEP

@@ -1,5 +1,6 @@
 """Convolution and pooling over `[..., H, W, C]`, with time folded into channels and batch."""
 
+import math
 from functools import partial
 
 import jax
@@ -48,16 +49,20 @@ def _first_max(a: Array, b: Array) -> Array:
     return jnp.where(b > a, b, a)
 
 
-def _convolve(x: Array, kernel: Array) -> Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (1, 1), [(1, 1), (1, 1)], dimension_numbers=layout)
+def _convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
+    layout, padding = ("NHWC", "HWIO", "NHWC"), [(1, 1), (1, 1)]
+    return lax.conv_general_dilated(x, kernel, (1, stride), padding, dimension_numbers=layout)
 
 
 # XLA's CPU backend has a fast convolution for the layout above alone. JAX's own gradients use
 # other layouts, which XLA converts outside a loop but runs naively inside one.
 @jax.custom_vjp
 def _convolve_on_cpu(x: Array, kernel: Array) -> Array:
-    return _convolve(x, kernel)
+    # With as few channels as frames have, fetching a pixel's inputs costs more than its sums. So
+    # shifted copies of the kernel make `span` pixels of a row at once.
+    span = math.gcd(x.shape[2], 4) if x.shape[3] <= 8 else 1
+    shifted = [jnp.pad(kernel, [(0, 0), (i, span - 1 - i), (0, 0), (0, 0)]) for i in range(span)]
+    return _convolve(x, jnp.concatenate(shifted, axis=3), span).reshape(*x.shape[:3], -1)
 
 
 def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:

@@ -2,7 +2,7 @@ import chex
 import flax.linen as nn
 import jax
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from nlrl.networks.convolution import convolve_frames, max_pool
@@ -29,6 +29,9 @@ def test_max_pool_equals_flax_even_among_equal_inputs(height, width):
 
 @settings(max_examples=8)
 @given(sides, sides, st.integers(1, 3), st.integers(1, 4))
+@example(3, 8, 1, 2)
+@example(3, 6, 2, 4)
+@example(3, 8, 3, 3)
 def test_folded_convolution_equals_the_native_3d_one(height, width, channels, depth):
     generator = np.random.default_rng(0)
     x = generator.normal(size=(2, 3 * depth, height, width, channels)).astype(np.float32)
