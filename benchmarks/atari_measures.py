@@ -57,8 +57,11 @@ def machine(settings: Settings, options: Options) -> tuple[Measurement, float]:
 
 
 def trainer_alone(settings: Settings, options: Options, emulator: float) -> list[Measurement]:
-    """Training with a network that costs nothing, so that the emulator should be the limit."""
-    pools, keys = _start_games(settings)
+    """Training with a network that costs nothing, so that the emulator should be the limit.
+
+    A CPU stays one device, as an accelerator would be.
+    """
+    pools, keys = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
     network = OnePixel(pools[0].num_actions)
     _, one_round, frames = _start(network, settings, pools, keys)
     seconds(one_round)

@@ -1,8 +1,8 @@
 """Trains the students of one or more runs: clones, fine-tunes, validates and keeps checkpoints."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Protocol
 
@@ -18,9 +18,11 @@ from distill.student.network import Params
 from distill.student.policy import CLONE_FILE, POLICY_FILE, Policy, save_policy
 from distill.student.together import for_each
 from distill.student.tuning import TuningState, keep_best, start_tuning, tune_round
+from distill.world.hosted import HostedWorld
 from distill.world.interface import World
 from distill.world.splits import Splits
 from distill.world.tasks import Task
+from nlrl.experiment.devices import default_device
 from nlrl.experiment.metrics import MetricsLog
 from nlrl.experiment.progress import ProgressBar
 from nlrl.experiment.run_folder import RunFolder
@@ -32,6 +34,8 @@ _REPORT_EVERY = 20  # Reading a loss waits for the device.
 # A policy that fails runs to the time limit on every layout, and could cost far more to validate
 # than to train. One that solves its task seldom needs this many steps for each layout.
 _VALIDATION_STEPS_A_LAYOUT = 128
+
+_Metrics = Mapping[str, jax.Array]
 
 
 class Run(Protocol):
@@ -94,15 +98,11 @@ def _clone(runs: Sequence[Run]) -> list[Params]:
     with runs[0].progress("cloning", settings.clone_updates) as bar, ThreadPoolExecutor() as spare:
         for done, (clones, losses) in enumerate(updates, 1):
             if done == _REPORT_EVERY and settings.total_updates:
-                spare.submit(_compile_ppo, runs, clones)
+                # A round of no updates compiles PPO on an idle core. Any fault will come again.
+                _hand_to(spare, _round, runs, [start_tuning(params) for params in clones], 0)
             if done % _REPORT_EVERY == 0 or done == settings.clone_updates:
                 bar.update(done, f"loss {np.mean(jax.device_get(losses)):.3f}")
     return clones
-
-
-def _compile_ppo(runs: Sequence[Run], students: Sequence[Params]) -> None:
-    """A round of no updates, for the cores that cloning leaves idle. Any fault will come again."""
-    jax.block_until_ready(_round(runs, [start_tuning(params) for params in students], stride=0))
 
 
 def _first_params(run: Run) -> Params:
@@ -128,30 +128,52 @@ def _fine_tune(students: Sequence[_Student]) -> None:
     run, started = students[0].run, time.monotonic()
     saved_at = started
     bar = run.progress("PPO", run.settings.total_updates, min(each.updates for each in students))
-    with StopRequest() as stop, bar:
-        while behind := _unfinished(students):
-            _validate(behind, _tune(behind))
+    with StopRequest() as stop, bar, ThreadPoolExecutor(1) as spare:
+        for moved, metrics in _in_rounds(students, spare):
+            _validate(moved, metrics)
             best = max(float(each.state.best_return) for each in students)
             bar.update(min(each.updates for each in students), f"best validation return {best:.3f}")
             if stop:
                 break
             pause = np.clip((saved_at - started) / 10, *SECONDS_BETWEEN_SAVES)
             if time.monotonic() - saved_at > pause:
-                for student in behind:
+                for student in moved:
                     student.save()
                 saved_at = time.monotonic()
         for student in students:
             student.save()
 
 
-def _tune(students: Sequence[_Student]) -> list[Mapping[str, jax.Array]]:
-    """One round of PPO for each, and its metrics."""
-    runs, settings = [each.run for each in students], students[0].run.settings
+def _in_rounds(
+    students: Sequence[_Student], spare: Executor
+) -> Iterator[tuple[Sequence[_Student], list[_Metrics]]]:
+    """Those that a round has moved on, and its metrics. `spare` is by then at the next round."""
+    # Farama's environments hold one batch of episodes at a time.
+    may_overlap, ahead = not isinstance(students[0].run.world, HostedWorld), None
+    while moved := students:
+        rounds = (ahead or _hand_to(spare, _tune, moved)).result()
+        for student, (tuned, _) in zip(moved, rounds, strict=True):
+            student.state = student.state._replace(learner=tuned.learner, updates=tuned.updates)
+        if (students := _unfinished(moved)) and may_overlap:
+            ahead = _hand_to(spare, _tune, students)
+        yield moved, [metrics for _, metrics in rounds]
+
+
+def _hand_to(spare: Executor, function: Callable, *arguments: Any) -> Future:
+    """JAX runs each thread's programs in turn, so only another thread can keep a core busy."""
+    device = default_device()  # That, too, is each thread's own.
+
+    def call() -> Any:
+        with jax.default_device(device):
+            return jax.block_until_ready(function(*arguments))
+
+    return spare.submit(call)
+
+
+def _tune(students: Sequence[_Student]) -> list[tuple[TuningState, _Metrics]]:
+    settings = students[0].run.settings
     stride = max(settings.validate_every // settings.update_steps, 1)
-    rounds = _round(runs, [each.state for each in students], stride)
-    for student, (state, _) in zip(students, rounds, strict=True):
-        student.state = state
-    return [metrics for _, metrics in rounds]
+    return _round([each.run for each in students], [each.state for each in students], stride)
 
 
 def _round(runs: Sequence[Run], states: Sequence[TuningState], stride: int) -> list:
@@ -164,7 +186,7 @@ def _round(runs: Sequence[Run], states: Sequence[TuningState], stride: int) -> l
     return for_each(tune_round, members, *shared, settings=settings)
 
 
-def _validate(students: Sequence[_Student], metrics: Sequence[Mapping[str, jax.Array]]) -> None:
+def _validate(students: Sequence[_Student], metrics: Sequence[_Metrics]) -> None:
     run, params = students[0].run, [each.state.learner.params for each in students]
     levels = run.splits.validation
     step_limit = _VALIDATION_STEPS_A_LAYOUT * len(levels)
