@@ -14,7 +14,7 @@ def measure(options: Options) -> Iterator[Measurement]:
             **shared, baseline=not options.quick, baseline_for=("3d-nonlocal",), recall=False
         )
     )
-    yield from minigrid.measure(minigrid.Options(**shared))
+    yield from minigrid.measure(minigrid.Options(**shared, whole_peer=False))
     yield from tokens.measure(tokens.Options(**shared))
     if not options.quick:
         yield from commands.starts(commands.Options(**shared))

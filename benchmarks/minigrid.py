@@ -32,8 +32,8 @@ class Options(harness.Options):
     """Steps in a PPO update, to sweep. Each is a multiple of 128."""
     steps: Count = 2_500_000
     """The PPO budget of run, and of each arm and seed of compare."""
-    whole_peer: bool = False
-    """In run, let RecurrentPPO take all those steps. Without this, its rate is scaled up."""
+    whole_peer: bool = True
+    """In run, let RecurrentPPO take all those steps. Otherwise its rate is scaled up."""
 
 
 def measure(options: Options) -> Iterator[Measurement]:

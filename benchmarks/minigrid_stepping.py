@@ -57,8 +57,8 @@ def ours(actions: np.ndarray, layouts: int) -> Rival:
     rival = _scanning(step, first, actions)
 
     def limit() -> float:
-        returned = sum(array.nbytes for array in jax.tree.leaves(rival.play()))
-        return rival.steps * bytes_written_per_second() / returned
+        returned = sum(array[0, 0].nbytes for array in jax.tree.leaves(rival.play()))
+        return bytes_written_per_second() / returned
 
     return rival._replace(limit=limit)
 
@@ -107,12 +107,14 @@ def _of_timesteps(reset: Callable, step: Callable, actions: np.ndarray) -> Rival
 
 
 def _scanning(step: Callable, carry: Any, actions: np.ndarray) -> Rival:
+    """An unroll at a time, as a learner takes them. A play returns the record of its last."""
     scan = jax.jit(lambda carry, actions: jax.lax.scan(step, carry, actions))
-    on_device = jax.device_put(actions)
+    unrolls = jax.device_put(np.split(actions, max(len(actions) // Settings.unroll, 1)))
 
     def play() -> object:
         nonlocal carry
-        carry, record = scan(carry, on_device)
+        for unroll in unrolls:
+            carry, record = scan(carry, unroll)
         return record
 
     return Rival(play, actions.size)

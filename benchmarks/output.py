@@ -82,7 +82,7 @@ def _row(each: Measurement, group: Sequence[Measurement]) -> dict[str, str]:
 
 
 def _draw(path: Path, found: Sequence[Measurement]) -> None:
-    groups = _by_work([each for each in found if each.samples])
+    groups = _by_work(_without_lone_bars([each for each in found if each.samples]))
     if not groups:
         return
     tallest = max(map(len, groups.values()))
@@ -97,6 +97,17 @@ def _draw(path: Path, found: Sequence[Measurement]) -> None:
         axes.locator_params("x", nbins=4)
         axes.invert_yaxis()
     save_figure(path, figure)
+
+
+def _without_lone_bars(found: Sequence[Measurement]) -> list[Measurement]:
+    """Figures with nothing beside them share a panel with others in the same unit."""
+    groups = _by_work(found)
+    return [
+        each
+        if len(groups[each.work]) > 1
+        else dataclasses.replace(each, work=f"In {each.unit}", name=each.work)
+        for each in found
+    ]
 
 
 def _by_work(found: Sequence[Measurement]) -> dict[str, list[Measurement]]:

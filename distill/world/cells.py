@@ -57,7 +57,13 @@ def from_image(image: np.ndarray) -> np.ndarray:
 
 def to_image(codes: Any) -> Any:
     """Farama's (type, colour, state) triples `[..., 3]` for codes `[...]`."""
-    arrays = codes.__array_namespace__()
-    kind, is_shut = kind_of(codes), is_any(codes, SHUT_DOORS)
-    state = arrays.where(is_shut, kind - (CLOSED_DOOR - 1), 0)
-    return arrays.stack([arrays.where(is_shut, OPEN_DOOR, kind), colour_of(codes), state], axis=-1)
+    return codes.__array_namespace__().take(_TRIPLES, codes, axis=0, mode="clip")
+
+
+def _triple(code: int) -> tuple[int, int, int]:
+    if (kind := kind_of(code)) in SHUT_DOORS:
+        return OPEN_DOOR, colour_of(code), kind - (CLOSED_DOOR - 1)
+    return kind, colour_of(code), 0
+
+
+_TRIPLES = np.array([_triple(code) for code in range(256)], np.uint8)
