@@ -1,14 +1,19 @@
-"""How long `nlrl`'s commands take as a user runs them, on a small job and on one ten times that."""
+"""How long `nlrl`'s commands and functions take, on a small job and on one ten times that."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import jax
+import numpy as np
 from pydantic.dataclasses import dataclass
 
+import nlrl
 from benchmarks import harness, output
-from benchmarks.harness import Measurement, in_new_process, seconds
+from benchmarks.harness import Measurement, in_new_process, time_call
 from benchmarks.terminal import Terminal, open_terminal
 from nlrl.envs.games import match_game
 from nlrl.experiment.checkpoints import Checkpoints
@@ -50,7 +55,8 @@ def starts(options: Options) -> Iterator[Measurement]:
 
 def _jobs(terminal: Terminal, repeats: int) -> Iterator[Measurement]:
     terminal.run("train --game {game} --frames 1 --out run")
-    yield from in_new_process(_checkpoints, terminal.folder / "run", repeats)
+    for part in _checkpoints, _library:
+        yield from in_new_process(part, terminal.folder / "run", repeats)
     for count in 6, 60:
         _invent_runs(terminal.folder / str(count), count)
     for work, unit, command, small in [
@@ -65,12 +71,25 @@ def _jobs(terminal: Terminal, repeats: int) -> Iterator[Measurement]:
 
 def _checkpoints(run: Path, repeats: int) -> list[Measurement]:
     stored, copies = Checkpoints(run / "checkpoints"), Checkpoints(run / "copies")
-    state = stored.load()
-    saves = [seconds(partial(copies.save, step, state)) for step in range(repeats)]
-    return [
-        Measurement("A checkpoint", "save", "s", saves),
-        Measurement("A checkpoint", "load", "s", [seconds(copies.load) for _ in saves]),
-    ]
+    state, steps = stored.load(), itertools.count()
+    calls = {"save": lambda: copies.save(next(steps), state), "load": copies.load}
+    return [time_call("A checkpoint", name, call, repeats) for name, call in calls.items()]
+
+
+def _library(run: Path, repeats: int) -> list[Measurement]:
+    found = [time_call("An agent", "load_agent", partial(nlrl.load_agent, run), repeats)]
+    _, network, params, _ = nlrl.load_agent(run)
+    for count in 8, 80:
+        frames: Any = np.random.default_rng(0).integers(256, size=(count, 8, 84, 84), dtype="u1")
+        actions: Any = np.zeros(count, np.int32)
+        calls = {
+            "jit(network.apply)": partial(jax.jit(network.apply), params, frames),
+            "sensitivity_map": partial(nlrl.sensitivity_map, network, params, frames, actions),
+            "attention_map": partial(nlrl.attention_map, network, params, frames, (7, 42, 42)),
+        }
+        size = f"{count} observations"
+        found += [time_call(work, size, call, repeats) for work, call in calls.items()]
+    return found
 
 
 def _invent_runs(folder: Path, count: int) -> None:

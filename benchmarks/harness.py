@@ -75,6 +75,12 @@ def seconds(work: Callable[[], object], at_least: float = 0) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def time_call(work: str, name: str, call: Callable[[], object], repeats: int) -> Measurement:
+    """Whatever the first call takes beyond the others counts as compiling."""
+    first, samples = seconds(call), [seconds(call, 0.1) for _ in range(repeats)]
+    return Measurement(work, name, "s", samples, compile_seconds=max(first - min(samples), 0))
+
+
 def tracing(options: Options, name: str) -> contextlib.AbstractContextManager:
     """Profiles its block if `--trace` is on. Tracing costs time, so take no samples inside it."""
     if not options.trace:

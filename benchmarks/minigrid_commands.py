@@ -1,14 +1,14 @@
 """How long `distill`'s commands and functions take as a user calls them."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import distill
-from benchmarks.harness import Measurement, in_new_process, seconds
+from benchmarks.harness import Measurement, in_new_process, time_call
 from benchmarks.terminal import Terminal
 from nlrl.experiment.devices import enable_compilation_cache
 from nlrl.experiment.metrics import read_metrics
@@ -50,21 +50,24 @@ def small_and_large(terminal: Terminal, repeats: int) -> Iterator[Measurement]:
             yield terminal.time(work, f"{size:,} {unit}", command.format(folder, size))
     for folder in "small", "large":
         yield terminal.time("distill eval", f"the {folder} run", f"eval {folder}")
+        command = f"import {folder}/demos.jsonl --out {folder}.jsonl"
+        yield terminal.time("distill import", f"the {folder} run's episodes", command)
     yield from in_new_process(_library, terminal.words["task"], terminal.folder / "small", repeats)
 
 
 def _library(name: str, run: Path, repeats: int) -> list[Measurement]:
-    def measure(work: str, size: str, call: Callable[[], object]) -> Measurement:
-        first, samples = seconds(call), [seconds(call, 0.1) for _ in range(repeats)]
-        return Measurement(work, size, "s", samples, compile_seconds=max(first - min(samples), 0))
-
+    measure = partial(time_call, repeats=repeats)
     enable_compilation_cache()
     task, policy = distill.Task(name), distill.load_policy(run)
     shown, (observation, _) = distill.load_demonstrations(run), task.make_env().reset(seed=0)
-    act = partial(policy.act, observation, policy.initial_state())
+    act, teacher = (
+        partial(policy.act, observation, policy.initial_state()),
+        distill.ScriptedTeacher(),
+    )
     found = [
         measure("A policy", "load_policy", partial(distill.load_policy, run)),
         measure("A policy", "act", act),
+        measure("An episode", "play_episode", partial(distill.play_episode, task, 0, teacher)),
     ]
     for scale in 1, 10:
         turns, settings = np.zeros(100 * scale, int), distill.Settings(trajectories=2000 * scale)

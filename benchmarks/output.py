@@ -86,7 +86,7 @@ def _draw(path: Path, found: Sequence[Measurement]) -> None:
     if not groups:
         return
     tallest = max(map(len, groups.values()))
-    figure, panels = make_panels(len(groups), columns=2, inches=(6, 1.1 + 0.2 * tallest))
+    figure, panels = make_panels(len(groups), columns=3, inches=(6, 1.1 + 0.2 * tallest))
     for axes, (work, group) in zip(panels, groups.items(), strict=True):
         medians = np.array([each.median for each in group])
         ends = np.array([(min(each.samples), max(each.samples)) for each in group]).T
