@@ -16,7 +16,7 @@ from nlrl.experiment.metrics import read_metrics
 from tests.distill.runs import SMALL, assert_same_end
 from tests.kills import killed_afterwards
 
-LONGER = f"{SMALL} --steps 100k"
+LONGER = f"{SMALL} --steps 150k"
 
 
 @pytest.fixture
