@@ -21,6 +21,7 @@ import jax
 import pydantic
 
 from nlrl.experiment.settings import STRICT, Commas, Count
+from nlrl.networks.arithmetic import choose_arithmetic
 
 T = TypeVar("T")
 Counts = Annotated[tuple[Count, ...], Commas]
@@ -106,7 +107,7 @@ def in_new_process(function: Callable[..., T], *arguments: object) -> T:
 
 @functools.cache
 def has_accelerator() -> bool:
-    return in_new_process(jax.default_backend) != "cpu"
+    return not in_new_process(choose_arithmetic).on_host
 
 
 def peak_host_gb(who: int = resource.RUSAGE_SELF) -> float:

@@ -60,14 +60,12 @@ def _library(name: str, run: Path, repeats: int) -> list[Measurement]:
     enable_compilation_cache()
     task, policy = distill.Task(name), distill.load_policy(run)
     shown, (observation, _) = distill.load_demonstrations(run), task.make_env().reset(seed=0)
-    act, teacher = (
-        partial(policy.act, observation, policy.initial_state()),
-        distill.ScriptedTeacher(),
-    )
+    act = partial(policy.act, observation, policy.initial_state())
+    play = partial(distill.play_episode, task, 0, distill.ScriptedTeacher())
     found = [
         measure("A policy", "load_policy", partial(distill.load_policy, run)),
         measure("A policy", "act", act),
-        measure("An episode", "play_episode", partial(distill.play_episode, task, 0, teacher)),
+        measure("An episode", "play_episode", play),
     ]
     for scale in 1, 10:
         turns, settings = np.zeros(100 * scale, int), distill.Settings(trajectories=2000 * scale)

@@ -27,9 +27,9 @@ class Terminal:
     words: dict[str, str]
     """What `{name}` stands for in a command."""
 
-    def time(self, work: str, name: str, command: str, repeats: int = 1) -> Measurement:
-        taken, gigabytes = in_new_process(self._run_often, command, repeats)
-        return Measurement(work, name, "s", taken, host_gb=gigabytes)
+    def time(self, work: str, name: str, command: str) -> Measurement:
+        taken, gigabytes = in_new_process(self._run_and_weigh, command)
+        return Measurement(work, name, "s", [taken], host_gb=gigabytes)
 
     def time_until(
         self, command: str, has_arrived: Callable[[], bool], pause: float = 0.02
@@ -49,8 +49,8 @@ class Terminal:
                 raise self._failure(command)
         return time.perf_counter() - start
 
-    def _run_often(self, command: str, repeats: int) -> tuple[list[float], float]:
-        return [self.run(command) for _ in range(repeats)], peak_host_gb(resource.RUSAGE_CHILDREN)
+    def _run_and_weigh(self, command: str) -> tuple[float, float]:
+        return self.run(command), peak_host_gb(resource.RUSAGE_CHILDREN)
 
     @contextmanager
     def _launch(self, command: str) -> Iterator[subprocess.Popen]:
