@@ -44,7 +44,10 @@ def test_a_run_that_is_killed_twenty_times_ends_as_an_unbroken_one(main, tmp_pat
                 wait_until((out / stages[kill]).exists)
             else:
                 wait_until(lambda rows=rows: len(read_metrics(out)) > rows)
-            wait_until(is_saving) if kill % 4 == 3 else time.sleep(moments.uniform(0, 0.2))
+            if kill % 4 == 3:
+                wait_until(is_saving)
+            else:
+                time.sleep(moments.uniform(0, 0.2))
         mid_checkpoint += is_saving()
     assert mid_checkpoint
     assert len(read_metrics(out)) > 15

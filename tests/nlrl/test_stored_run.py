@@ -10,12 +10,12 @@ import nlrl
 from nlrl.cli import main
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.run_folder import RunFolder
-from tests.paths import ROOT
+from tests.paths import FIXTURES
 
 
 @pytest.fixture
 def run(tmp_path):
-    return shutil.copytree(ROOT / "tests/fixtures/nlrl-run-v1", tmp_path / "mon éssai")
+    return shutil.copytree(FIXTURES / "nlrl-run-v1", tmp_path / "mon éssai")
 
 
 def test_it_opens_whole_and_its_agent_answers_as_it_did(run):

@@ -170,11 +170,13 @@ def test_a_file_of_another_task_is_refused_before_any_work(main, given, tmp_path
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("name", ["config.yaml", "report.md"])
-def test_a_single_run_or_a_users_file_is_not_overwritten(main, name, tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("name", "lacks"), [("config.yaml", "comparison"), ("report.md", "config.yaml")]
+)
+def test_a_single_run_or_a_users_file_is_not_overwritten(main, name, lacks, tmp_path, capsys):
     (tmp_path / name).write_text("seed: 0")
     assert main("compare --task Unlock --out", tmp_path) == 1
-    assert f"holds {name} but no" in capsys.readouterr().err
+    assert f"holds {name} but no {lacks}." in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["seed: 0"]
 
 

@@ -37,7 +37,10 @@ def test_twenty_kills_at_random_moments(tmp_path, monkeypatch):
         rows = len(read_metrics(tmp_path)) + moments.randint(1, 2)
         with killed_afterwards(train, tmp_path, updates) as wait_until:
             wait_until(lambda rows=rows: len(read_metrics(tmp_path)) >= rows)
-            time.sleep(moments.uniform(0, 0.15)) if kill % 4 else wait_until(is_saving)
+            if kill % 4 == 0:
+                wait_until(is_saving)
+            else:
+                time.sleep(moments.uniform(0, 0.15))
         mid_checkpoint += is_saving()
     assert mid_checkpoint
 
@@ -56,8 +59,16 @@ def stop_after(function):
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(tmp_path):
+def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(tmp_path, monkeypatch):
+    def sync_with_little_room(descriptor):
+        if os.fstat(descriptor).st_size > 5000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
     train(tmp_path, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", sync_with_little_room)
+        with pytest.raises(nlrl.UserError, match="checkpoints: No space left"):
+            train(tmp_path, 4)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
     try:
