@@ -10,6 +10,7 @@ from unittest import mock
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import nlrl
@@ -25,7 +26,7 @@ from nlrl.impala.runs import TRAINING, build_network, choose_layout, start_games
 from nlrl.impala.settings import Settings
 from nlrl.networks import convolution
 from nlrl.networks.actor_critic import frames_seen, unroll_network
-from nlrl.networks.arithmetic import choose_arithmetic
+from nlrl.networks.arithmetic import Arithmetic, choose_arithmetic
 
 RECALL_FRAMES, RECALL_GAMES = 300_000, 1000
 
@@ -179,8 +180,9 @@ def _flops_per_frame(
 ) -> tuple[float, float]:
     """Of learning, where a gradient is two more passes, and of acting."""
     unroll, params = loop.recorder.batches()[0].unroll, loop.state.params
-    # The flops inside cuDNN's attention cannot be counted, and the CPU's convolution adds zeros.
-    plainly = mock.patch.object(convolution, "_convolve_on_cpu", convolution._convolve)
+    # The flops inside cuDNN's attention cannot be counted, and Winograd's are too few.
+    direct = Arithmetic(jnp.float32, fused_attention=False, on_host=False)
+    plainly = mock.patch.object(convolution, "choose_arithmetic", return_value=direct)
     with jax.default_device("cpu"), plainly:
         forward = count_flops(partial(unroll_network, network), params, unroll.frames, unroll.first)
         acting = count_flops(network.apply, params, unroll.frames[:1, : frames_seen(network)])

@@ -1,4 +1,4 @@
-"""The plain baseline: the six networks as the paper words them, in stock float32 Flax layers.
+"""The plain baseline: the networks as the papers word them, in stock float32 Flax layers.
 
 It has native 3D convolutions and stored attention. The tests hold the library's networks equal to
 these, so its layers have the same names.
@@ -30,21 +30,29 @@ class PlainNetwork(nn.Module):
 
     @property
     def num_frames(self) -> int:
-        return 4 if self.kind == "impala" else 8
+        return 4 if self.kind in ("impala", "shallow") else 8
 
     @nn.compact
     def __call__(self, frames: Array) -> tuple[Array, Array]:
-        streams = self._split(frames / 255)
+        torso = self._shallow if self.kind == "shallow" else self._deep
+        streams = torso(self._split(frames / 255))
+        features = jnp.concatenate([x.reshape(len(x), -1) for x in streams.values()], axis=1)
+        hidden = nn.relu(nn.Dense(256, name="hidden")(nn.relu(features)))
+        logits = nn.Dense(self.num_actions, name="policy")(hidden)
+        return logits, nn.Dense(1, name="value")(hidden)[:, 0]
+
+    def _shallow(self, streams: dict[str, Array]) -> dict[str, Array]:
+        x = nn.relu(nn.Conv(16, (8, 8), 4, name="conv_0")(streams["stream"]))
+        return {"stream": nn.Conv(32, (4, 4), 2, name="conv_1")(x)}
+
+    def _deep(self, streams: dict[str, Array]) -> dict[str, Array]:
         for stage, channels in enumerate((16, 32, 32)):
             streams = {n: self._downsample(x, channels, n, stage) for n, x in streams.items()}
             if stage == 1 and self.kind.endswith("nonlocal"):
                 related = PlainBlock(name="non_local")(jnp.stack(list(streams.values()), axis=1))
                 streams = dict(zip(streams, jnp.unstack(related, axis=1), strict=True))
             streams = {n: self._residuals(x, n, stage) for n, x in streams.items()}
-        features = jnp.concatenate([x.reshape(len(x), -1) for x in streams.values()], axis=1)
-        hidden = nn.relu(nn.Dense(256, name="hidden")(nn.relu(features)))
-        logits = nn.Dense(self.num_actions, name="policy")(hidden)
-        return logits, nn.Dense(1, name="value")(hidden)[:, 0]
+        return streams
 
     def _split(self, pixels: Array) -> dict[str, Array]:
         if self.kind.startswith("3d"):

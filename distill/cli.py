@@ -79,10 +79,10 @@ def _run(arguments: argparse.Namespace) -> None:
 def _one_stage(arguments: argparse.Namespace) -> None:
     """A stage goes on with the settings that are in its folder, unless flags change them."""
     out, stage = _folder(arguments), arguments.command
-    if arguments.config is None and (out / "config.yaml").exists():
-        arguments.config = out / "config.yaml"
-    settings = _trusted_settings(arguments)
-    if stage != "collect" and settings.demos is None and not (out / "config.yaml").exists():
+    stored = out / "config.yaml"
+    base = stored if arguments.config is None and stored.exists() else None
+    settings = _trusted_settings(arguments, base=base)
+    if stage != "collect" and settings.demos is None and not stored.exists():
         raise UserError(f"{out} holds no run. Start with `distill collect`, or give --demos FILE.")
     from distill import pipeline
 
@@ -134,8 +134,10 @@ def _tell_of(episodes: Sequence[Any], out: Path) -> None:
     print(f"Next: distill run{task} --demos {shlex.quote(str(out))} --out DIR")
 
 
-def _trusted_settings(arguments: argparse.Namespace, kind: Any = Settings) -> Any:
-    settings = settings_from_flags(kind, arguments)
+def _trusted_settings(
+    arguments: argparse.Namespace, kind: Any = Settings, base: Path | None = None
+) -> Any:
+    settings = settings_from_flags(kind, arguments, base)
     from distill.trust import check_trust
 
     may_collect = arguments.command not in ("augment", "train") or bool(settings.demos)

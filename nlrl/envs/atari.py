@@ -20,8 +20,6 @@ def list_games() -> list[str]:
 class AtariPool:
     """`size` emulators on `threads` threads of their own. Emulator i has the seed `seed + i`."""
 
-    frame_shape = (84, 84)
-
     def __init__(self, game: str, rules: Rules, *, size: int, seed: int, threads: int) -> None:
         self._envs = _import_envpool().make_gymnasium(
             f"{game}-v5",
@@ -29,6 +27,8 @@ class AtariPool:
             num_threads=threads,
             seed=seed,
             stack_num=1,
+            img_height=rules.frame_size,
+            img_width=rules.frame_size,
             frame_skip=FRAMES_PER_STEP,
             noop_max=30,
             # EnvPool's own cut at a lost life plays no-ops and drops their reward.
@@ -38,7 +38,7 @@ class AtariPool:
             max_episode_steps=rules.max_game_steps,
             render_mode="rgb_array",
         )
-        self.size = size
+        self.size, self.frame_shape = size, (rules.frame_size, rules.frame_size)
         self.num_actions = int(self._envs.action_space.n)
         self._lives = np.zeros(size, np.int32)
         self._envs.async_reset()

@@ -15,6 +15,7 @@ class Rules:
     sticky_actions: float
     full_action_space: bool
     max_game_steps: int
+    frame_size: int = 84
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn, get_origin
+from typing import Any, NoReturn
 
 from nlrl.experiment.errors import Interrupted, UserError
-from nlrl.experiment.settings import S, flag, load_settings
+from nlrl.experiment.settings import S, find_preset, flag, list_presets, load_settings, takes_a_list
 
 
 class Parser(argparse.ArgumentParser):
@@ -21,11 +21,15 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_settings_flags(parser: argparse.ArgumentParser, kind: Any, config: bool = True) -> None:
-    """Adds a flag for each field of the pydantic dataclass `kind`, and `--config`."""
+    """Adds a flag for each field of the pydantic dataclass `kind`, `--preset` and `--config`."""
     if config:
-        parser.add_argument("--config", type=Path, metavar="FILE", help="YAML settings; flags win.")
+        names = ", ".join(list_presets(kind))
+        about = f"Ready-made settings: {names}. Give it again to lay one on another."
+        parser.add_argument("--preset", action="append", dest="presets", metavar="NAME", help=about)
+        about = "YAML settings. They win over a preset, and flags win over both."
+        parser.add_argument("--config", type=Path, metavar="FILE", help=about)
     for name, field in kind.__pydantic_fields__.items():
-        is_list = get_origin(field.annotation) is tuple
+        is_list = takes_a_list(field)
         has_default = not field.is_required() and field.default not in (None, ())
         default = " ".join(map(str, field.default)) if is_list and has_default else field.default
         text = _description(kind, name) + (f" (default: {default})" * has_default)
@@ -39,9 +43,13 @@ def add_settings_flags(parser: argparse.ArgumentParser, kind: Any, config: bool 
         )
 
 
-def settings_from_flags(kind: type[S], arguments: argparse.Namespace) -> S:
-    """The settings that the flags of `add_settings_flags` describe."""
-    return load_settings(kind, getattr(arguments, "config", None), given_flags(kind, arguments))
+def settings_from_flags(
+    kind: type[S], arguments: argparse.Namespace, base: Path | None = None
+) -> S:
+    """The settings that the flags of `add_settings_flags` describe, on top of the file `base`."""
+    presets = [find_preset(kind, name) for name in getattr(arguments, "presets", None) or ()]
+    file, flags = getattr(arguments, "config", None), given_flags(kind, arguments)
+    return load_settings(kind, file, flags, under=[base, *presets])
 
 
 def given_flags(kind: Any, arguments: argparse.Namespace) -> dict[str, Any]:

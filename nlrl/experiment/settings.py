@@ -2,10 +2,10 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_origin
 
 import pydantic
 import yaml
@@ -66,9 +66,32 @@ def seeds_from(first: int, count: int) -> range:
     return range(first, first + count)
 
 
-def load_settings(kind: type[S], file: Path | None, overrides: Mapping[str, Any] = {}) -> S:
-    """Settings of type `kind`: its defaults, then the YAML `file`, then `overrides`."""
-    stored = _read_yaml(file, kind) if file else {}
+def list_presets(kind: type) -> dict[str, Path]:
+    """The files of `configs/` for the package that has the settings `kind`, by name."""
+    root, package = Path(__file__).parents[2], kind.__module__.partition(".")[0]
+    in_a_wheel = list(root.glob(f"{package}/presets/*.yaml"))
+    return {
+        file.stem: file for file in sorted(in_a_wheel or root.glob(f"configs/{package}/*.yaml"))
+    }
+
+
+def find_preset(kind: type, name: str) -> Path:
+    presets = list_presets(kind)
+    return presets[match_name(name.removesuffix(".yaml"), presets, "preset")]
+
+
+def load_settings(
+    kind: type[S],
+    file: Path | None,
+    overrides: Mapping[str, Any] = {},
+    under: Sequence[Path | None] = (),
+) -> S:
+    """Settings of type `kind`: its defaults, then the files `under`, `file`, and `overrides`."""
+    stored: dict[str, Any] = {}
+    sources: dict[str, Path] = {}
+    for source in filter(None, [*under, file]):
+        stored |= (values := _read_yaml(source, kind))
+        sources |= dict.fromkeys(values, source)
     try:
         return pydantic.TypeAdapter(kind).validate_python({**stored, **overrides})
     except pydantic.ValidationError as error:
@@ -77,7 +100,9 @@ def load_settings(kind: type[S], file: Path | None, overrides: Mapping[str, Any]
         if not fault["loc"]:
             raise UserError(reason) from None
         name = str(fault["loc"][0])
-        place = f"{file}: {name}" if name in stored and name not in overrides else flag(name)
+        place = (
+            f"{sources[name]}: {name}" if name in stored and name not in overrides else flag(name)
+        )
         given = "" if fault["type"] == "missing" else f" (got {fault['input']!s:.60})"
         raise UserError(f"{place}: {reason}{given}.") from None
 
@@ -85,6 +110,10 @@ def load_settings(kind: type[S], file: Path | None, overrides: Mapping[str, Any]
 def settings_as_dict(settings: Any) -> dict[str, Any]:
     """Every setting, as plain JSON values."""
     return pydantic.TypeAdapter(type(settings)).dump_python(settings, mode="json")
+
+
+def takes_a_list(field: pydantic.fields.FieldInfo) -> bool:
+    return get_origin(field.annotation) is tuple
 
 
 def flag(name: str) -> str:
@@ -102,11 +131,14 @@ def _read_yaml(file: Path, kind: Any) -> dict[str, Any]:
         raise UserError(f"{file} is not valid YAML: {_describe(error)}") from None
     if not isinstance(document, yaml.MappingNode):
         raise UserError(f"{file} must hold one `name: value` line for each setting.")
-    known = [field.name for field in dataclasses.fields(kind)]
+    known = {field.name: field.name for field in dataclasses.fields(kind)}
+    # So that the settings of one run also serve a sweep, where `game` is `games`.
+    lists = [name for name, field in kind.__pydantic_fields__.items() if takes_a_list(field)]
+    known = {name.removesuffix("s"): name for name in lists} | known
     values: dict[str, Any] = {}
     for key, node in document.value:
         try:
-            name = match_name(str(_scalar(key)), known, "setting")
+            name = known[match_name(str(_scalar(key)), known, "setting")]
             if name in values:
                 raise UserError(f"{name} is set twice. Keep one of the two lines.")
             is_list = isinstance(node, yaml.SequenceNode)

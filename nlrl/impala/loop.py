@@ -18,10 +18,19 @@ from jax.sharding import Mesh, NamedSharding
 
 from nlrl.envs.pool import Pool
 from nlrl.impala.actor import make_actors
-from nlrl.impala.learner import TrainState, make_learner_step
+from nlrl.impala.learner import TrainState, learner_step_with_replay
 from nlrl.impala.loss import Unroll
-from nlrl.impala.placement import COPIED, SPLIT, across_hosts, make_mesh, on_this_host, place
+from nlrl.impala.placement import (
+    COPIED,
+    SPLIT,
+    across_hosts,
+    make_mesh,
+    on_each_device,
+    on_this_host,
+    place,
+)
 from nlrl.impala.recorder import Record, Recorder
+from nlrl.impala.replay import Replay, empty_replay
 from nlrl.impala.settings import Settings
 from nlrl.networks.actor_critic import frames_seen
 
@@ -58,8 +67,12 @@ class ActorLearner:
         self._actors = make_actors(network, self.state.params, pools, keys, mesh)
         self.recorder = Recorder(settings, pools, frames_seen(network), mesh)
         batch = unroll_shapes(settings, frames_seen(network), pools[0].frame_shape, mesh)
-        step = make_learner_step(network, settings, mesh)
-        self._learner_step = step.lower(across_hosts(self.state, mesh, COPIED), batch).compile()
+        self._replay = _start_replay(settings, batch, mesh)
+        self._seed = np.uint32(settings.seed)
+        step: Any = partial(learner_step_with_replay, network, settings, mesh.axis_names)
+        step = on_each_device(step, mesh, (COPIED, SPLIT, SPLIT, COPIED), (COPIED, SPLIT, COPIED))
+        inputs = across_hosts(self.state, mesh, COPIED), self._replay, batch, self._seed
+        self._learner_step = jax.jit(step, donate_argnums=(0, 1)).lower(*inputs).compile()
         self._scores: list[float] = []
 
     def __iter__(self) -> Iterator[Update]:
@@ -78,8 +91,12 @@ class ActorLearner:
 
     def learn(self, unroll: Unroll) -> dict[str, Array]:
         """Starts an update. Actors use its parameters from their next turn on."""
-        inputs = across_hosts(self.state, self.mesh, COPIED), across_hosts(unroll, self.mesh, SPLIT)
-        self.state, metrics = on_this_host(self._learner_step(*inputs), self.mesh)
+        state, unroll = (
+            across_hosts(self.state, self.mesh, COPIED),
+            across_hosts(unroll, self.mesh, SPLIT),
+        )
+        state, self._replay, metrics = self._learner_step(state, self._replay, unroll, self._seed)
+        self.state, metrics = on_this_host((state, metrics), self.mesh)
         self._version += 1
         return metrics
 
@@ -91,6 +108,15 @@ class ActorLearner:
             actor.pool.send(np.asarray(choice.actions))
             self.recorder.add(index, Record(seen, choice, self._version))
             self._scores += actor.scores[seen.last].tolist()
+
+
+def _start_replay(settings: Settings, batch: Unroll, mesh: Mesh) -> Replay | None:
+    if not settings.replays:
+        return None
+    capacity = -(-min(settings.replay_frames, settings.frames) // settings.frames_per_update)
+    return jax.jit(
+        lambda: empty_replay(batch, capacity), out_shardings=NamedSharding(mesh, SPLIT)
+    )()
 
 
 def unroll_shapes(

@@ -78,9 +78,9 @@ def vtrace_loss(
     # and no advantage, and no trace crosses it, while the step before it still bootstraps.
     counts = ~unroll.first[:, -length:]
     rho = jnp.where(counts, jnp.exp(jax.lax.stop_gradient(log_probs) - unroll.log_probs), 0)
-    vtrace = jax.vmap(rlax.vtrace_td_error_and_advantage)(
-        values[:, :-1], values[:, 1:], unroll.rewards, unroll.discounts, rho
-    )
+    estimate = partial(rlax.vtrace_td_error_and_advantage, lambda_=settings.vtrace_lambda)
+    v_tm1, v_t = values[:, :-1], values[:, 1:]
+    vtrace = jax.vmap(estimate)(v_tm1, v_t, unroll.rewards, unroll.discounts, rho)
 
     terms = LossTerms(
         policy_loss=-jnp.sum(log_probs * jax.lax.stop_gradient(vtrace.pg_advantage), where=counts),

@@ -89,7 +89,13 @@ def build_network(settings: Settings, num_actions: int) -> nn.Module:
     _refuse_custom(settings)
     dtype = None if settings.precision == "auto" else jnp.dtype(settings.precision)
     return make_network(
-        settings.network, num_actions, relu_after_conv=settings.relu_after_conv, dtype=dtype
+        settings.network,
+        num_actions,
+        relu_after_conv=settings.relu_after_conv,
+        normalize_frames=settings.normalize_frames,
+        frame_differences=settings.frame_differences,
+        layer_norm=settings.layer_norm,
+        dtype=dtype,
     )
 
 

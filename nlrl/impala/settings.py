@@ -10,6 +10,7 @@ from nlrl.envs.pool import FRAMES_PER_STEP, Rules
 from nlrl.experiment.settings import STRICT, AnyCase, Count, Probability, Seed
 
 MAX_ENVS = 2**14
+MAX_REPLAY_FRAMES = 10_000_000
 
 WITHOUT_BEARING = "threads", "checkpoint_seconds", "wandb_project"
 """The settings that have no bearing on a run's result, and so may change when it resumes."""
@@ -22,7 +23,7 @@ class Subject:
     game: str = "Breakout"
     """Any of EnvPool's Atari games, or Recall."""
     network: str = "3d-nonlocal"
-    """impala, impala-8, 2d, 2d-nonlocal, 3d or 3d-nonlocal."""
+    """impala, impala-8, 2d, 2d-nonlocal, 3d, 3d-nonlocal or shallow."""
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
@@ -36,9 +37,17 @@ class Recipe:
 
     relu_after_conv: bool = False
     """Residual blocks as the non-local paper words them, conv-ReLU-conv-ReLU."""
+    normalize_frames: bool = False
+    """Standardise each pixel by its mean and spread over all the frames learned from."""
+    frame_differences: bool = False
+    """The first layer reads the changes from frame to frame, and the newest frame."""
+    layer_norm: bool = False
+    """Normalise the hidden layer, and start the policy and value heads at zero."""
     precision: Annotated[Literal["auto", "float32", "bfloat16"], AnyCase] = "auto"
     """Of the torso: float32, bfloat16, or auto for bfloat16 on a recent NVIDIA GPU."""
 
+    frame_size: Annotated[Count, Field(le=160)] = 84
+    """Height and width of an Atari frame, in pixels."""
     sticky_actions: Probability = 0.0
     """The chance that the emulator repeats the previous frame's action."""
     full_action_space: bool = False
@@ -50,8 +59,14 @@ class Recipe:
     """Agent steps in an unroll."""
     batch_size: Count = 32
     """Unrolls in an update."""
+    replays: Annotated[int, Field(ge=0, le=64)] = 0
+    """Batches of earlier unrolls to learn from after each new one, with a gradient step each."""
+    replay_frames: Annotated[Count, Field(le=MAX_REPLAY_FRAMES)] = 100_000
+    """How many of the latest frames those unrolls are drawn from."""
     discount: Probability = 0.99
     """For each agent step."""
+    vtrace_lambda: Probability = 1.0
+    """V-trace's λ. Below 1, targets lean more on the learned value and less on later rewards."""
     clip_rewards: bool = True
     """Learn from rewards clipped to ±1. Scores are never clipped."""
     cut_at_lost_life: bool = True
@@ -60,6 +75,8 @@ class Recipe:
     """Weight of the entropy bonus."""
     baseline_cost: NonNegativeFloat = 0.5
     """Weight of half the squared error of the value."""
+    optimizer: Annotated[Literal["rmsprop", "adam"], AnyCase] = "rmsprop"
+    """TensorFlow 1's rmsprop, or adam."""
     learning_rate: PositiveFloat = 6e-4
     """At the start. It falls linearly to 0."""
     rmsprop_decay: Annotated[float, Field(ge=0, lt=1)] = 0.99
@@ -94,7 +111,9 @@ class Recipe:
 
     @property
     def rules(self) -> Rules:
-        return Rules(self.sticky_actions, self.full_action_space, self.max_game_steps)
+        return Rules(
+            self.sticky_actions, self.full_action_space, self.max_game_steps, self.frame_size
+        )
 
     @property
     def frames_per_update(self) -> int:

@@ -1,4 +1,4 @@
-"""The six networks: a torso, a hidden layer, and heads for the policy and the value."""
+"""The networks: a torso, a hidden layer, and heads for the policy and the value."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,8 +11,9 @@ from jax import Array, lax
 
 from nlrl.experiment.names import match_name
 from nlrl.networks.arithmetic import choose_arithmetic
+from nlrl.networks.frame_norm import FrameNorm
 from nlrl.networks.history import Grouping, along_unroll, within_observation
-from nlrl.networks.torsos import SpacetimeTorso, StackedTorso, Torso, TwoStreamTorso
+from nlrl.networks.torsos import ShallowTorso, SpacetimeTorso, StackedTorso, Torso, TwoStreamTorso
 
 FULL_STACK = 8
 
@@ -23,6 +24,7 @@ NETWORKS: dict[str, Callable[..., Torso]] = {
     "2d-nonlocal": partial(TwoStreamTorso, non_local=True),
     "3d": partial(SpacetimeTorso),
     "3d-nonlocal": partial(SpacetimeTorso, non_local=True),
+    "shallow": partial(ShallowTorso, num_frames=4),
 }
 
 
@@ -32,13 +34,15 @@ class ActorCritic(nn.Module):
     torso: Torso
     num_actions: int
     dtype: jax.typing.DTypeLike = jnp.float32
+    normalize_frames: bool = False
+    layer_norm: bool = False
 
     @property
     def num_frames(self) -> int:
         return self.torso.num_frames
 
     def __call__(self, frames: Array) -> tuple[Array, Array]:
-        """`[B, 8, H, W]`, oldest first, to `[B, A]` and `[B]`. `impala` needs only the last 4."""
+        """`[B, 8, H, W]`, oldest first, to `[B, A]` and `[B]`. Some read only the last 4."""
         counts = {self.num_frames, FULL_STACK}
         if frames.ndim != 4 or frames.shape[1] not in counts:
             expected = f"[batch, {' or '.join(map(str, sorted(counts)))}, height, width]"
@@ -55,10 +59,17 @@ class ActorCritic(nn.Module):
 
     @nn.compact
     def _forward(self, frames: Array, group: Grouping) -> tuple[Array, Array]:
-        pixels = (jnp.asarray(frames, jnp.float32) / 255).astype(self.dtype)
-        features = nn.relu(lax.collapse(self.torso(pixels[..., None], group), 2))
-        hidden = nn.relu(nn.Dense(256, dtype=self.dtype, name="hidden")(features))
+        pixels = jnp.asarray(frames, jnp.float32) / 255
+        if self.normalize_frames:
+            pixels = FrameNorm(name="frame_norm")(pixels)
+        features = nn.relu(lax.collapse(self.torso(pixels.astype(self.dtype)[..., None], group), 2))
+        hidden = nn.Dense(256, dtype=self.dtype, name="hidden")(features)
         head = partial(nn.Dense, dtype=jnp.float32, precision="highest")
+        if self.layer_norm:
+            hidden = nn.LayerNorm(name="hidden_norm")(hidden)
+            # On inputs of unit size, random heads would start far from a uniform policy.
+            head = partial(head, kernel_init=nn.initializers.zeros)
+        hidden = nn.relu(hidden)
         return head(self.num_actions, name="policy")(hidden), head(1, name="value")(hidden)[..., 0]
 
 
@@ -67,13 +78,21 @@ def make_network(
     num_actions: int,
     *,
     relu_after_conv: bool = False,
+    normalize_frames: bool = False,
+    frame_differences: bool = False,
+    layer_norm: bool = False,
     dtype: jax.typing.DTypeLike | None = None,
 ) -> ActorCritic:
-    """One of `NETWORKS`. `dtype` defaults to the device's fastest; parameters are float32."""
+    """One of `NETWORKS`. The switches are those of `Settings`.
+
+    `dtype` defaults to the device's fastest; parameters are float32.
+    """
     if num_actions < 1:
         raise ValueError(f"num_actions must be at least 1, not {num_actions}.")
-    torso = NETWORKS[match_name(name, NETWORKS, "network")](relu_after_conv=relu_after_conv)
-    return ActorCritic(torso, num_actions, choose_arithmetic().dtype if dtype is None else dtype)
+    make_torso = NETWORKS[match_name(name, NETWORKS, "network")]
+    torso = make_torso(relu_after_conv=relu_after_conv, differences=frame_differences)
+    dtype = choose_arithmetic().dtype if dtype is None else dtype
+    return ActorCritic(torso, num_actions, dtype, normalize_frames, layer_norm)
 
 
 def frames_seen(network: nn.Module) -> int:

@@ -1,80 +1,118 @@
-"""Convolution and pooling over `[..., H, W, C]`, with time folded into channels and batch."""
+"""Convolution and pooling, in the layout that the device is fastest with.
 
-import math
+*Images* are `[B, H, W, C]` on an accelerator. On a CPU they are `[H, W, B × C]`, so that whatever
+is done to a pixel is done to one long vector. `on_images` converts to and from that.
+"""
+
+from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from nlrl.networks.arithmetic import choose_arithmetic
+from nlrl.networks.tiles import join_tiles, pad_along, split_tiles
+from nlrl.networks.winograd import winograd_convolve
 
 
-def convolve(x: Array, kernel: Array) -> Array:
-    """A `SAME` 3×3 convolution. With time among the leading axes, it is a 1×3×3 one."""
+def on_images(function: Callable[[Array], Array], x: Array) -> Array:
+    """Applies `function`, from images to images, to `x` `[..., H, W, C]`."""
     images = x.reshape(-1, *x.shape[-3:])
-    convolution = _convolve_on_cpu if choose_arithmetic().on_host else _convolve
-    return convolution(images, kernel.astype(x.dtype)).reshape(*x.shape[:-1], -1)
+    if choose_arithmetic().on_host:
+        pixels = function(lax.collapse(jnp.moveaxis(images, 0, 2), 2))
+        images = jnp.moveaxis(pixels.reshape(*pixels.shape[:2], len(images), -1), 2, 0)
+    else:
+        images = function(images)
+    return images.reshape(*x.shape[:-3], *images.shape[1:])
 
 
-def convolve_frames(x: Array, kernel: Array) -> Array:
-    """One position in time of a K×3×3 convolution: `[..., K, H, W, C]` to `[..., H, W, C']`.
+def convolve(images: Array, kernel: Array) -> Array:
+    """A `SAME` convolution with a kernel `[3, 3, C, D]`."""
+    if choose_arithmetic().on_host:
+        # Winograd's sums cancel, and would leave little of bfloat16's eight bits.
+        return winograd_convolve(images.astype(kernel.dtype), kernel).astype(images.dtype)
+    kernel, layout = kernel.astype(images.dtype), ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(images, kernel, (1, 1), "SAME", dimension_numbers=layout)
 
-    That is a 3×3 convolution over the K frames laid side by side as channels.
-    """
-    side_by_side = lax.collapse(jnp.moveaxis(x, -4, -2), x.ndim - 2, x.ndim)
-    return convolve(side_by_side, lax.collapse(jnp.moveaxis(kernel, 0, 2), 2, 4))
+
+def add_bias(images: Array, bias: Array) -> Array:
+    """Adds `bias` `[C]` to each pixel."""
+    if (copies := images.shape[-1] // len(bias)) > 1:
+        # XLA would fuse `jnp.tile(bias)` into every reader, as a modulo that it cannot vectorise.
+        bias = (bias[None] @ jnp.tile(jnp.eye(len(bias), dtype=bias.dtype), copies))[0]
+    return images + bias.astype(images.dtype)
 
 
-def max_pool(x: Array) -> Array:
+def max_pool(images: Array) -> Array:
     """A `SAME` 3×3 maximum with stride 2.
 
     It equals `nn.max_pool`, down to which of several equal inputs gets the gradient. But that
     gradient is elementwise, where XLA's own scatters and takes longer than the convolutions.
     """
-    return _max_pool_along(_max_pool_along(x, x.ndim - 2), x.ndim - 3)
+    for axis in images.ndim - 2, images.ndim - 3:
+        images = _max_along(pad_along(images, axis, images.shape[axis] % 2, 0, -np.inf), axis)
+    return images
 
 
-def _max_pool_along(x: Array, axis: int) -> Array:
+# JAX's own gradient would pad each slice back to full size.
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _max_along(x: Array, axis: int) -> Array:
+    return _max_and_winner(x, axis)[0]
+
+
+def _max_and_winner(x: Array, axis: int) -> tuple[Array, Array]:
     # Window i is even[i], odd[i] and even[i + 1].
-    widths = [(size % 2, 2) if i == axis else (0, 0) for i, size in enumerate(x.shape)]
-    padded = jnp.pad(x, widths, constant_values=-jnp.inf)
-    pairs = padded.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :])
-    even, odd = (lax.index_in_dim(pairs, i, axis + 1, keepdims=False) for i in (0, 1))
-    part = partial(lax.slice_in_dim, axis=axis)
-    return _first_max(_first_max(part(even, 0, -1), part(odd, 0, -1)), part(even, 1, None))
+    even, odd = split_tiles(x, axis, 2)
+    best = jnp.maximum(jnp.maximum(even, odd), pad_along(even, axis, -1, 1, -np.inf))
+    return best, jnp.where(even == best, 0, jnp.where(odd == best, 1, 2)).astype(jnp.int8)
 
 
-def _first_max(a: Array, b: Array) -> Array:
-    return jnp.where(b > a, b, a)
+def _to_winner(axis: int, winner: Array, grad: Array) -> tuple[Array]:
+    even, odd, next_even = (jnp.where(winner == place, grad, 0) for place in range(3))
+    return (join_tiles([even + pad_along(next_even, axis, 1, -1), odd], axis),)
 
 
-def _convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
-    layout, padding = ("NHWC", "HWIO", "NHWC"), [(1, 1), (1, 1)]
-    return lax.conv_general_dilated(x, kernel, (1, stride), padding, dimension_numbers=layout)
+_max_along.defvjp(_max_and_winner, _to_winner)
 
 
-# XLA's CPU backend has a fast convolution for the layout above alone. JAX's own gradients use
-# other layouts, which XLA converts outside a loop but runs naively inside one.
+def convolve_patches(x: Array, kernel: Array) -> Array:
+    """A convolution whose stride is half its kernel, as a matrix product and four shifted sums.
+
+    `x` is `[..., h + 1, w + 1, P]`, from `to_patches`, and `kernel` is `[2, 2, P, D]`: each output
+    reads a square of four patches. Returns `[..., h, w, D]`.
+    """
+    by_corner = lax.collapse(jnp.moveaxis(kernel, 2, 0), 1).astype(x.dtype)
+    corners = (x.reshape(-1, x.shape[-1]) @ by_corner).reshape(
+        -1, *x.shape[-3:-1], 4, kernel.shape[-1]
+    )
+    images = _add_corners(corners)
+    return images.reshape(*x.shape[:-3], *images.shape[1:])
+
+
+def to_patches(x: Array, stride: int) -> Array:
+    """`[..., H, W, C]` as squares `[..., h + 1, w + 1, stride² × C]`, after `SAME` padding."""
+    *batch, height, width, channels = x.shape
+    widths = lax.padtype_to_pads((height, width), (2 * stride,) * 2, (stride,) * 2, "SAME")
+    padded = jnp.pad(x.reshape(-1, height, width, channels), [(0, 0), *widths, (0, 0)])
+    rows, columns = (size // stride for size in padded.shape[1:3])
+    squares = padded.reshape(-1, rows, stride, columns, stride * channels).swapaxes(2, 3)
+    return squares.reshape(*batch, rows, columns, -1)
+
+
+_CORNERS = [np.s_[:, rows, columns] for rows in np.s_[:-1, 1:] for columns in np.s_[:-1, 1:]]
+
+
 @jax.custom_vjp
-def _convolve_on_cpu(x: Array, kernel: Array) -> Array:
-    # With as few channels as frames have, fetching a pixel's inputs costs more than its sums. So
-    # shifted copies of the kernel make `span` pixels of a row at once.
-    span = math.gcd(x.shape[2], 4) if x.shape[3] <= 8 else 1
-    shifted = [jnp.pad(kernel, [(0, 0), (i, span - 1 - i), (0, 0), (0, 0)]) for i in range(span)]
-    return _convolve(x, jnp.concatenate(shifted, axis=3), span).reshape(*x.shape[:3], -1)
+def _add_corners(corners: Array) -> Array:
+    first, *others = (corners[..., i, :][part] for i, part in enumerate(_CORNERS))
+    return sum(others, first)
 
 
-def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _convolve_on_cpu(x, kernel), (x, kernel)
+def _to_corners(_: None, grad: Array) -> tuple[Array]:
+    padded = jnp.pad(grad, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    return (jnp.stack([padded[part] for part in reversed(_CORNERS)], axis=3),)
 
 
-def _backward(inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    x, kernel = inputs
-    x_grad = _convolve_on_cpu(grad, kernel[::-1, ::-1].swapaxes(2, 3))
-    # Sliding `grad` over `x`, with the batch in place of the channels, visits the nine taps.
-    taps = _convolve(x.transpose(3, 1, 2, 0), grad.transpose(1, 2, 0, 3))
-    return x_grad, taps.transpose(1, 2, 0, 3)
-
-
-_convolve_on_cpu.defvjp(_forward, _backward)
+_add_corners.defvjp(lambda corners: (_add_corners(corners), None), _to_corners)

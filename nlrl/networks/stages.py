@@ -1,38 +1,64 @@
-"""The two halves of an IMPALA stage: convolve and pool, then two residual blocks."""
+"""The layers of a torso: the two halves of an IMPALA stage, and the shallow network's layer."""
 
 import flax.linen as nn
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
-from nlrl.networks.convolution import convolve, convolve_frames, max_pool
-
-_KERNEL_INIT = nn.initializers.lecun_normal()
+from nlrl.networks.convolution import add_bias, convolve, convolve_patches, max_pool, on_images
 
 
-class Downsample(nn.Module):
-    """A K×3×3 convolution that merges K frames into one, then a pool that halves its size.
+class FrameConv(nn.Module):
+    """A convolution that merges K frames into one. Laid side by side, they are its channels."""
 
-    `[..., K, H, W, C]` to `[..., H / 2, W / 2, channels]`.
-    """
+    channels: int
+    differences: bool = False
+    """The kernel weighs the K - 1 changes from frame to frame, and then the newest frame."""
+
+    def prepare(self, x: Array, size: int) -> tuple[Array, Array, Array]:
+        """`x` `[..., K, H, W, C]` as `[..., H, W, K × C]`, a kernel for that, and a bias."""
+        shape = x.shape[-4], size, size, x.shape[-1], self.channels
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
+        if self.differences:
+            # Taking the differences in the kernel is the same, and costs nothing for each pixel.
+            changes, newest = kernel[:-1], kernel[-1:]
+            kernel = jnp.concatenate([-changes, newest]) + jnp.concatenate([0 * newest, changes])
+        return (
+            lax.collapse(jnp.moveaxis(x, -4, -2), x.ndim - 2),
+            lax.collapse(jnp.moveaxis(kernel, 0, 2), 2, 4),
+            self.param("bias", nn.initializers.zeros, (self.channels,)),
+        )
+
+
+class Downsample(FrameConv):
+    """A K×3×3 convolution, then a pool: `[..., K, H, W, C]` to `[..., H / 2, W / 2, channels]`."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x, kernel, bias = self.prepare(x, size=3)
+        # A bias commutes with a maximum, and after the pool there is a quarter as much to add to.
+        return on_images(lambda images: add_bias(max_pool(convolve(images, kernel)), bias), x)
+
+
+class PatchConv(FrameConv):
+    """A strided convolution of `to_patches`: `[..., K, h + 1, w + 1, P]` to `[..., h, w, C']`."""
+
+    @nn.compact
+    def __call__(self, patches: Array) -> Array:
+        patches, kernel, bias = self.prepare(patches, size=2)
+        return convolve_patches(patches, kernel) + bias.astype(patches.dtype)
+
+
+class Conv(nn.Module):
+    """A 3×3 convolution that keeps the shape of images, as `on_images` lays them out."""
 
     channels: int
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", _KERNEL_INIT, (x.shape[-4], 3, 3, x.shape[-1], self.channels))
+    def __call__(self, images: Array) -> Array:
+        shape = 3, 3, self.channels, self.channels
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.channels,))
-        # A bias commutes with a maximum, and after the pool there is a quarter as much to add to.
-        return max_pool(convolve_frames(x, kernel)) + bias.astype(x.dtype)
-
-
-class Conv(nn.Module):
-    """A 3×3 convolution that keeps the shape `[..., H, W, C]`."""
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        channels = x.shape[-1]
-        kernel = self.param("kernel", _KERNEL_INIT, (3, 3, channels, channels))
-        bias = self.param("bias", nn.initializers.zeros, (channels,))
-        return convolve(x, kernel) + bias.astype(x.dtype)
+        return add_bias(convolve(images, kernel), bias)
 
 
 class Residuals(nn.Module):
@@ -42,10 +68,13 @@ class Residuals(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        for block in range(2):
-            branch = x
-            for layer in range(2):
-                conv = Conv(name=f"conv_{block}_{layer}")
-                branch = nn.relu(conv(branch)) if self.relu_after_conv else conv(nn.relu(branch))
-            x = x + branch
-        return x
+        def blocks(images: Array) -> Array:
+            for block in range(2):
+                y = images
+                for layer in range(2):
+                    conv = Conv(x.shape[-1], name=f"conv_{block}_{layer}")
+                    y = nn.relu(conv(y)) if self.relu_after_conv else conv(nn.relu(y))
+                images = images + y
+            return images
+
+        return on_images(blocks, x)

@@ -1,21 +1,23 @@
-"""The three ways to read frames. Each takes `[B, L, H, W, 1]` and returns `[B, L', ...]`."""
+"""The four ways to read frames. Each takes `[B, L, H, W, 1]` and returns `[B, L', ...]`."""
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
+from nlrl.networks.convolution import to_patches
 from nlrl.networks.history import Grouping
 from nlrl.networks.non_local import NonLocalBlock
-from nlrl.networks.stages import Downsample, Residuals
+from nlrl.networks.stages import Downsample, PatchConv, Residuals
 
 
 class Stream(nn.Module):
     """IMPALA's three stages, split where the non-local block goes: after the second pool."""
 
     relu_after_conv: bool
+    differences: bool
 
     def setup(self) -> None:
-        self.downsample = [Downsample(channels) for channels in (16, 32, 32)]
+        self.downsample = [Downsample(16, self.differences), Downsample(32), Downsample(32)]
         self.residuals = [Residuals(self.relu_after_conv) for _ in range(3)]
 
     def stage(self, index: int, x: Array) -> Array:
@@ -32,10 +34,25 @@ class Torso(nn.Module):
     num_frames: int = 8
     non_local: bool = False
     relu_after_conv: bool = False
+    differences: bool = False
+
+    @nn.nowrap
+    def stream(self, name: str = "stream") -> Stream:
+        return Stream(self.relu_after_conv, self.differences, name=name)
 
     def relate(self, x: Array) -> Array:
         """The non-local block over each observation of `[B, L, time, H, W, C]`."""
         return NonLocalBlock(name="non_local")(lax.collapse(x, 0, 2)).reshape(x.shape)
+
+
+class ShallowTorso(Torso):
+    """`shallow`, IMPALA's small network: 16 filters of 8×8 at stride 4, then 32 of 4×4 at 2."""
+
+    @nn.compact
+    def __call__(self, frames: Array, group: Grouping) -> Array:
+        stacks = group(to_patches(frames, stride=4), self.num_frames)
+        x = nn.relu(PatchConv(16, self.differences, name="conv_0")(stacks))
+        return PatchConv(32, name="conv_1")(to_patches(x, stride=2)[:, :, None])
 
 
 class StackedTorso(Torso):
@@ -43,7 +60,7 @@ class StackedTorso(Torso):
 
     @nn.compact
     def __call__(self, frames: Array, group: Grouping) -> Array:
-        stream = Stream(self.relu_after_conv, name="stream")
+        stream = self.stream()
         return stream.from_second_pool(stream.to_second_pool(group(frames, self.num_frames)))
 
 
@@ -52,7 +69,7 @@ class TwoStreamTorso(Torso):
 
     @nn.compact
     def __call__(self, frames: Array, group: Grouping) -> Array:
-        streams = [Stream(self.relu_after_conv, name=name) for name in ("older", "newer")]
+        streams = [self.stream(name) for name in ("older", "newer")]
         halves = jnp.split(group(frames, 8), 2, axis=2)
         pair = [stream.to_second_pool(x) for stream, x in zip(streams, halves, strict=True)]
         if self.non_local:
@@ -66,7 +83,7 @@ class SpacetimeTorso(Torso):
 
     @nn.compact
     def __call__(self, frames: Array, group: Grouping) -> Array:
-        stream = Stream(self.relu_after_conv, name="stream")
+        stream = self.stream()
         x = stream.stage(0, group(frames, 2))
         x = stream.downsample[1](group(x, 2, spacing=2))
         if self.non_local:

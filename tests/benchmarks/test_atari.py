@@ -11,7 +11,6 @@ from benchmarks.harness import Measurement
 from benchmarks.limits import count_flops
 from benchmarks.output import table_rows
 from nlrl import UserError
-from nlrl.networks.convolution import convolve
 from tests.paths import ROOT
 
 
@@ -58,8 +57,12 @@ def test_leads_and_shares_point_the_right_way_for_rates_and_for_times():
 
 
 def test_flops_are_counted_through_loops():
+    def convolve(images, kernel):
+        layout = "NHWC", "HWIO", "NHWC"
+        return jax.lax.conv_general_dilated(images, kernel, (1, 1), "SAME", None, None, layout)
+
     def work(images, kernel, matrix):
-        features = jax.lax.map(lambda image: convolve(image, kernel), images)
+        features = jax.lax.map(lambda image: convolve(image[None], kernel), images)
         return features.reshape(7, -1) @ matrix
 
     shapes = (7, 4, 5, 2), (3, 3, 2, 6), (120, 11)

@@ -59,7 +59,12 @@ def as_plain(params, is_3d):
     plain = {}
     for (_, *path, name), array in flatten_dict(params).items():
         path = [part for part in path if part != "torso"]
-        if array.ndim == 5 and not is_3d:
+        if array.shape[1:3] == (2, 2):  # Frames, the square of patches, a patch, and outputs.
+            stride, outputs = {"conv_0": 4, "conv_1": 2}[path[0]], array.shape[-1]
+            array = array.reshape(len(array), 2, 2, stride, stride, -1, outputs)
+            array = array.transpose(1, 3, 2, 4, 0, 5, 6)
+            array = array.reshape(2 * stride, 2 * stride, -1, outputs)
+        elif array.ndim == 5 and not is_3d:
             array = np.concatenate(list(array), axis=2)
         elif array.ndim == 4 and is_3d:
             array = array[None]

@@ -30,6 +30,17 @@ def test_train_resume_from_the_stored_config_and_evaluate(tmp_path, monkeypatch,
     assert Path(run, "eval.gif").exists()
 
 
+def test_flags_win_over_a_file_and_that_over_presets_and_such_a_run_resumes(tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("batch_size: 2\nunroll_length: 3\nseed: 1")
+    presets = ["--preset", "laptop", "--preset", "recall"]
+    command = ["train", *presets, "--config", str(file), "--seed", "2", "--out", f"{tmp_path}/run"]
+    assert main([*command, "--frames", "48"]) == main([*command, "--frames", "96"]) == 0
+    agent = nlrl.load_agent(tmp_path / "run")
+    found = [getattr(agent.settings, name) for name in ("network", "game", "batch_size", "seed")]
+    assert (found, agent.frames) == (["shallow", "Recall", 2, 2], 96)
+    assert agent.params["frame_statistics"]["frame_norm"]["mean"].max() > 0
+
+
 def test_sigterm_ends_the_command_with_a_checkpoint(tmp_path):
     command = [Path(sys.executable).with_name("nlrl"), *SMALL, "--out", tmp_path]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
@@ -50,6 +61,8 @@ def test_sigterm_ends_the_command_with_a_checkpoint(tmp_path):
         ("train --network 3dd", "nearest names are 3d"),
         ("train --frames lots", "--frames: expected a count such as 200M"),
         ("train --batch-size 0", "--batch-size: Input should be greater than 0"),
+        ("train --preset labtop", "Unknown preset 'labtop'. The nearest names are laptop"),
+        ("train --preset ../nlrl/x", "Unknown preset"),
         ("train --config missing.yaml", "missing.yaml"),
         ("eval nowhere", "nowhere has no config.yaml"),
         ("eval nowhere --episodes 0", "--episodes: Input should be greater than 0"),

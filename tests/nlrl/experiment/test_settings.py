@@ -3,8 +3,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nlrl import Settings, UserError
-from nlrl.experiment.settings import load_settings, settings_as_dict
+from nlrl import Settings, SweepSettings, UserError
+from nlrl.experiment.settings import find_preset, load_settings, settings_as_dict
 
 
 def load(tmp_path, content, **overrides):
@@ -40,6 +40,11 @@ def test_what_is_not_a_count_is_refused(text):
 def test_files_as_people_save_them(tmp_path, content):
     expected = Settings(frames=2_500_000, learning_rate=3e-4, seed=10, clip_rewards=False)
     assert load(tmp_path, content) == expected
+
+
+def test_a_runs_settings_serve_a_sweep():
+    sweep = load_settings(SweepSettings, find_preset(SweepSettings, "laptop"), {"seeds": 1})
+    assert sweep.runs() == [load_settings(Settings, find_preset(Settings, "Laptop.yaml"))]
 
 
 def test_flags_win_over_the_file(tmp_path):

@@ -5,7 +5,7 @@ import optax
 import pytest
 
 import nlrl
-from nlrl.impala.learner import loss_and_gradient, make_optimizer
+from nlrl.impala.learner import learner_step, loss_and_gradient, make_optimizer
 from nlrl.networks import arithmetic
 from tests.nlrl.helpers import Tiny, random_params, random_unroll, tiny_settings
 
@@ -21,6 +21,43 @@ def test_the_optimizer_is_tensorflow_1s_rmsprop_with_clipping_and_a_falling_rate
         mean_square = 0.99 * mean_square + 0.01 * clipped**2
         expected = expected - 6e-4 * (1 - step / 4) * clipped / np.sqrt(mean_square + 0.01)
         np.testing.assert_allclose(params, expected, rtol=1e-5)
+
+
+def test_adams_rate_falls_over_the_replayed_steps_too():
+    optimizer = make_optimizer(nlrl.Settings(frames=2 * 2560, optimizer="adam", replays=1))
+    state, gradient = optimizer.init(np.zeros(2, np.float32)), np.float32([3, -0.5])
+    for step in range(4):  # Under a steady gradient, each of Adam's steps is the rate itself.
+        changes, state = optimizer.update(gradient, state)
+        np.testing.assert_allclose(changes, np.array([-6e-4, 6e-4]) * (1 - step / 4), rtol=1e-4)
+
+
+def test_an_update_with_replayed_batches_is_a_step_on_each_in_turn():
+    settings, plain = tiny_settings(updates=2, replays=2), tiny_settings(updates=6)
+    unroll, first = (
+        random_unroll(settings, 8),
+        nlrl.init_state(Tiny(), plain, jax.random.key(0), (6, 6)),
+    )
+    batches = [unroll._replace(rewards=unroll.rewards * scale) for scale in (1, -2, 3)]
+    replayed = jax.tree.map(lambda *parts: np.stack(parts), *batches[1:])
+    step, expected = jax.jit(learner_step, static_argnums=(0, 1)), first
+    found, metrics = step(Tiny(), settings, first, batches[0], replayed)
+    for batch in batches:
+        expected, _ = step(Tiny(), plain, expected, batch)
+    chex.assert_trees_all_close(found[:2], expected[:2], atol=1e-6)
+    chex.assert_trees_all_close(metrics, step(Tiny(), plain, first, batches[0])[1], rtol=1e-5)
+    assert found.updates == 1
+
+
+def test_frame_statistics_are_the_means_over_every_batch_and_no_gradient_moves_them():
+    network, settings = nlrl.make_network("shallow", 2, normalize_frames=True), tiny_settings()
+    step, unroll = nlrl.make_learner_step(network, settings), random_unroll(settings, 4)
+    state, seen = nlrl.init_state(network, settings, jax.random.key(0), (6, 6)), []
+    for divisor in 1, 2, 9:
+        seen.append(unroll.frames // divisor)
+        state, _ = step(state, unroll._replace(frames=seen[-1]))
+    pixels = np.reshape(seen, (-1, 6, 6)) / 255
+    expected = {"mean": pixels.mean(0), "square": (pixels**2).mean(0)}
+    chex.assert_trees_all_close(state.params["frame_statistics"]["frame_norm"], expected, rtol=1e-5)
 
 
 def test_pieces_of_a_batch_add_up_to_the_whole(monkeypatch):

@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from nlrl import Settings, Unroll, vtrace_loss
 
 BATCH, LENGTH, ACTIONS = 3, 7, 4
-loss_and_gradients = jax.jit(jax.value_and_grad(vtrace_loss, (0, 1), has_aux=True))
+loss_and_gradients = jax.jit(
+    jax.value_and_grad(vtrace_loss, (0, 1), has_aux=True), static_argnums=3
+)
 
 
-def numpy_vtrace(logits, values, unroll):
+def numpy_vtrace(logits, values, unroll, lambda_):
     """Espeholt et al.'s equation 1 as a sum, in float64, with the gradients worked by hand."""
     loss, logit_grads, value_grads = 0.0, np.zeros(logits.shape), np.zeros(values.shape)
     for b in range(BATCH):
@@ -24,10 +26,11 @@ def numpy_vtrace(logits, values, unroll):
             for t in range(s, LENGTH):
                 if is_reset[t]:
                     break
-                trace = np.prod(discount[s:t] * rho[s:t])
+                trace = np.prod(discount[s:t] * lambda_ * rho[s:t])
                 targets[s] += trace * rho[t] * (reward[t] + discount[t] * v[t + 1] - v[t])
         for t in np.flatnonzero(~is_reset):
-            advantage = rho[t] * (reward[t] + discount[t] * targets[t + 1] - v[t])
+            ahead = lambda_ * targets[t + 1] + (1 - lambda_) * v[t + 1]
+            advantage = rho[t] * (reward[t] + discount[t] * ahead - v[t])
             entropy = -policy[t] @ np.log(policy[t])
             loss += -np.log(policy[t, action[t]]) * advantage
             loss += 0.5 * 0.5 * (targets[t] - v[t]) ** 2 - 0.01 * entropy
@@ -38,8 +41,8 @@ def numpy_vtrace(logits, values, unroll):
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 2**32 - 1), st.sampled_from([0, 0.2, 0.6]))
-def test_loss_and_gradients_equal_an_independent_vtrace(seed, ending_rate):
+@given(st.integers(0, 2**32 - 1), st.sampled_from([0, 0.2, 0.6]), st.sampled_from([1, 0.7]))
+def test_loss_and_gradients_equal_an_independent_vtrace(seed, ending_rate, lambda_):
     generator, steps = np.random.default_rng(seed), (BATCH, LENGTH)
     logits = generator.normal(size=(BATCH, LENGTH + 1, ACTIONS))
     values = generator.normal(size=(BATCH, LENGTH + 1))
@@ -51,8 +54,9 @@ def test_loss_and_gradients_equal_an_independent_vtrace(seed, ending_rate):
         rewards=generator.normal(size=steps),
         discounts=0.99 * (generator.random(steps) >= ending_rate),
     )
-    (loss, _), grads = loss_and_gradients(logits, values, unroll)
-    for found, expected in zip((loss, *grads), numpy_vtrace(logits, values, unroll), strict=True):
+    (loss, _), grads = loss_and_gradients(logits, values, unroll, Settings(vtrace_lambda=lambda_))
+    worked = numpy_vtrace(logits, values, unroll, lambda_)
+    for found, expected in zip((loss, *grads), worked, strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=2e-5)
 
 

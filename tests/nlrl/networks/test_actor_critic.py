@@ -15,6 +15,7 @@ COUNTS_WITHOUT_HEADS = {
     "2d-nonlocal": 2_178_208 + 4_224,
     "3d": 1_102_768,
     "3d-nonlocal": 1_102_768 + 4_224,
+    "shallow": (8 * 8 * 4 + 1) * 16 + (4 * 4 * 16 + 1) * 32 + (11 * 11 * 32 + 1) * 256,
 }
 
 
@@ -35,7 +36,8 @@ def test_parameter_counts_and_output_shapes(name, count):
 def test_equals_stock_layers_with_native_3d_convolutions(name, relu_after_conv):
     ours = nlrl.make_network(name, 3, relu_after_conv=relu_after_conv)
     plain = PlainNetwork(name, 3, relu_after_conv)
-    frames = random_frames(2, ours.num_frames, 13, 10).astype(np.float32)
+    # With seed 0, two inputs of a max-pool are 1e-10 apart, so rounding picks its gradient.
+    frames = random_frames(2, ours.num_frames, 13, 10, seed=1).astype(np.float32)
     params = random_params(ours, frames)
 
     def outputs_and_gradients(network, params):
@@ -68,6 +70,30 @@ def test_an_unroll_equals_its_observations_one_by_one(name):
     found = jax.jit(lambda: network.apply(params, frames, first, method="unroll"))()
     expected = jax.jit(jax.vmap(network.apply, (None, 0)))(params, observations)
     chex.assert_trees_all_close(found, expected, atol=1e-5)
+
+
+def test_normalized_frames_are_standardised_by_pixel_within_bounds():
+    frames = np.uint8([[[[0, 51, 255]]] * 4])
+    network = nlrl.make_network("shallow", 2, normalize_frames=True)
+    statistics = {"mean": np.float32([[0.5, 0.1, 0]]), "square": np.float32([[0.3029, 0.01, 0]])}
+    params = random_params(network, frames) | {"frame_statistics": {"frame_norm": statistics}}
+    # Spreads of 0.23, 0 and 0, each with 0.02 added; the last is held to five of them.
+    expected = np.float32([[[[-2, 5, 5]]] * 4]) * 255
+    chex.assert_trees_all_close(
+        jax.jit(network.apply)(params, frames),
+        jax.jit(nlrl.make_network("shallow", 2).apply)(params, expected),
+        atol=1e-5,
+    )
+
+
+def test_with_a_layer_norm_the_first_policy_is_uniform_and_the_hidden_scale_has_no_bearing():
+    network, frames = nlrl.make_network("shallow", 3, layer_norm=True), random_frames(2, 4, 9, 9)
+    (logits, values), _ = jax.jit(network.init_with_output)(jax.random.key(0), frames)
+    assert not np.any([*logits.ravel(), *values])
+    params, apply = random_params(network, frames), jax.jit(network.apply)
+    before = apply(params, frames)
+    params["params"]["hidden"] = jax.tree.map(lambda x: 10 * x, params["params"]["hidden"])
+    chex.assert_trees_all_close(apply(params, frames), before, atol=1e-4)
 
 
 def test_impala_reads_the_newest_four_of_eight_frames_of_either_type():

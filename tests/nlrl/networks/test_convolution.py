@@ -1,11 +1,14 @@
 import chex
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from nlrl.networks.convolution import convolve_frames, max_pool
+from nlrl.networks.convolution import convolve, convolve_patches, max_pool, on_images, to_patches
+from nlrl.networks.stages import Downsample
+from tests.nlrl.helpers import random_params
 
 sides = st.integers(1, 9)
 
@@ -24,7 +27,9 @@ def value_and_gradients(function, *inputs):
 def test_max_pool_equals_flax_even_among_equal_inputs(height, width):
     x = np.random.default_rng(0).integers(-2, 1, (2, height, width, 3)).astype(np.float32)
     expected = value_and_gradients(lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"), x)
-    chex.assert_trees_all_close(value_and_gradients(max_pool, x), expected, atol=1e-6)
+    chex.assert_trees_all_close(
+        value_and_gradients(lambda x: on_images(max_pool, x), x), expected, atol=1e-6
+    )
 
 
 @settings(max_examples=8)
@@ -38,7 +43,8 @@ def test_folded_convolution_equals_the_native_3d_one(height, width, channels, de
     kernel = generator.normal(size=(depth, 3, 3, channels, 5)).astype(np.float32)
 
     def folded(x, kernel):
-        return convolve_frames(x.reshape(2, 3, depth, height, width, channels), kernel)
+        x = jnp.concatenate(jnp.unstack(x.reshape(2, 3, depth, *x.shape[2:]), axis=2), axis=-1)
+        return on_images(lambda images: convolve(images, jnp.concatenate(kernel, axis=2)), x)
 
     def native(x, kernel):
         layout = ("NTHWC", "THWIO", "NTHWC")
@@ -46,3 +52,29 @@ def test_folded_convolution_equals_the_native_3d_one(height, width, channels, de
 
     expected = value_and_gradients(native, x, kernel)
     chex.assert_trees_all_close(value_and_gradients(folded, x, kernel), expected, atol=1e-4)
+
+
+@settings(max_examples=8)
+@given(sides, sides, st.integers(1, 3), st.sampled_from([2, 4]))
+def test_a_convolution_of_patches_equals_the_native_strided_one(height, width, channels, stride):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(2, height, width, channels)).astype(np.float32)
+    kernel = generator.normal(size=(2 * stride, 2 * stride, channels, 5)).astype(np.float32)
+
+    def by_patches(x, kernel):
+        corners = kernel.reshape(2, stride, 2, -1, 5).swapaxes(1, 2).reshape(2, 2, -1, 5)
+        return convolve_patches(to_patches(x, stride), corners)
+
+    def native(x, kernel):
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "SAME", None, None, layout)
+
+    expected = value_and_gradients(native, x, kernel)
+    chex.assert_trees_all_close(value_and_gradients(by_patches, x, kernel), expected, atol=1e-4)
+
+
+def test_with_differences_the_kernel_reads_the_changes_and_then_the_newest_frame():
+    x = np.random.default_rng(0).normal(size=(2, 4, 5, 6, 1)).astype(np.float32)
+    params, changes = random_params(Downsample(3), x), np.hstack([np.diff(x, axis=1), x[:, -1:]])
+    found = jax.jit(Downsample(3, differences=True).apply)(params, x)
+    np.testing.assert_allclose(found, jax.jit(Downsample(3).apply)(params, changes), atol=1e-5)
