@@ -11,7 +11,11 @@ def measure(options: Options) -> Iterator[Measurement]:
     shared = dataclasses.asdict(options)
     yield from atari.measure(
         atari.Options(
-            **shared, baseline=not options.quick, baseline_for=("3d-nonlocal",), recall=False
+            **shared,
+            baseline=not options.quick,
+            baseline_for=("3d-nonlocal",),
+            pytorch=() if options.quick else ("float32",),
+            recall=False,
         )
     )
     yield from minigrid.measure(minigrid.Options(**shared, whole_peer=False))

@@ -7,8 +7,9 @@ from typing import Annotated
 
 from pydantic.dataclasses import dataclass
 
-from benchmarks import atari_measures, harness, output
+from benchmarks import atari_learner, atari_measures, harness, output
 from benchmarks.harness import Counts, Measurement, in_new_process
+from benchmarks.limits import matmul_flops_per_second
 from nlrl.envs.games import match_game
 from nlrl.experiment.names import match_name
 from nlrl.experiment.settings import STRICT, Commas, load_settings
@@ -23,7 +24,7 @@ class Options(harness.Options):
     game: str = Settings.game
     """Any of EnvPool's Atari games."""
     networks: Names = ()
-    """Default: all six, or 3d-nonlocal with --quick."""
+    """Default: all, or 3d-nonlocal with --quick."""
     batch_size: Counts = ()
     """One or several, to sweep. Default: the trainer's, but on a CPU 4, or 2 with --quick."""
     envs: Counts = ()
@@ -36,6 +37,8 @@ class Options(harness.Options):
     """Also run the plain baseline, which takes most of the time and memory on a CPU."""
     baseline_for: Names = ()
     """The networks to run it for. Default: all that are timed."""
+    pytorch: Names = ("float32",)
+    """The precisions in which to race PyTorch's learner, on a CPU. An empty name, '', skips it."""
     recall: bool = True
     """Also train and score each network on Recall, unless --quick."""
 
@@ -62,6 +65,9 @@ def _measure_with(
     emulator, peak = in_new_process(atari_measures.machine, settings, options)
     yield emulator
     yield Measurement("A large matrix product", "one device", "Gflop/s", [peak / 1e9])
+    if "bfloat16" in options.pytorch:
+        narrow = in_new_process(matmul_flops_per_second, "bfloat16")
+        yield Measurement("A large matrix product", "in bfloat16", "Gflop/s", [narrow / 1e9])
     if not options.quick:
         yield from in_new_process(atari_measures.trainer_alone, settings, options, emulator.median)
     for network in networks:
@@ -69,6 +75,9 @@ def _measure_with(
         yield from in_new_process(atari_measures.ours, chosen, options, emulator.median, peak)
         if options.baseline and network in (wanted or networks):
             yield from in_new_process(atari_measures.plain, chosen, options)
+        if network in atari_learner.NETWORKS and not harness.has_accelerator():
+            for precision in options.pytorch:
+                yield from atari_learner.measure(chosen, precision, options)
 
 
 def _sweep(options: Options) -> Iterator[tuple[str, Settings]]:

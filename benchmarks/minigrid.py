@@ -9,7 +9,7 @@ from pydantic.dataclasses import dataclass
 from benchmarks import harness, minigrid_ppo, minigrid_stepping, output
 from benchmarks.harness import Counts, Measurement, in_new_process
 from benchmarks.minigrid_commands import second_starts, small_and_large
-from benchmarks.minigrid_race import OURS
+from benchmarks.minigrid_ppo import OURS
 from benchmarks.terminal import Terminal, open_terminal
 from distill.settings import Settings
 from distill.world.tasks import Task

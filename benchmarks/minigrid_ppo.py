@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.harness import Measurement, Options, peak_host_gb, seconds
 from benchmarks.limits import count_flops, matmul_flops_per_second
-from benchmarks.minigrid_race import OURS, Rival, race
+from benchmarks.race import Rival, race
 from distill.settings import Settings
 from distill.student.acting import init_params
 from distill.student.network import Params
@@ -24,7 +24,7 @@ from distill.world.levels import Level
 from distill.world.tasks import Task
 from nlrl.experiment.devices import usable_cpus
 
-PEER = "RecurrentPPO"
+OURS, PEER = "distill", "RecurrentPPO"
 
 _NO_KL_LIMIT = 1e9  # The limit would let us skip gradient steps that the peer takes.
 

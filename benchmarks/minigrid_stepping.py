@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.harness import Measurement, Options
 from benchmarks.limits import bytes_written_per_second
-from benchmarks.minigrid_race import OURS, Rival, race
+from benchmarks.race import Rival, race
 from distill.settings import Settings
 from distill.world import cells
 from distill.world.choice import make_world
@@ -33,7 +33,7 @@ def measure(envs: int, options: Options) -> list[Measurement]:
     actions = np.random.default_rng(0).integers(_COMMON_ACTIONS, size=(_STEPS, envs), dtype="i4")
     layouts = 64 if options.quick else Settings.layouts
     makers: dict[str, Callable] = {
-        OURS: functools.partial(ours, layouts=layouts),
+        "distill": functools.partial(ours, layouts=layouts),
         "EnvPool": envpool,
     }
     if not options.quick:

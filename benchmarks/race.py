@@ -16,8 +16,6 @@ from benchmarks.harness import (
     tracing,
 )
 
-OURS = "distill"
-
 
 class Rival(NamedTuple):
     play: Callable[[], object]
@@ -32,11 +30,12 @@ _rival: Rival
 
 
 def race(
-    work: str, makers: Mapping[str, Callable[[], Rival]], options: Options
+    work: str, makers: Mapping[str, Callable[[], Rival]], options: Options, unit: str = "steps/s"
 ) -> list[Measurement]:
-    """Steps a second for each rival. One whose maker cannot import its library is skipped."""
-    against = {name: None if name == OURS else OURS for name in makers}
-    found = {name: Measurement(work, name, "steps/s", against=against[name]) for name in makers}
+    """The rate of each rival, ours first. One whose maker cannot import its library is skipped."""
+    ours, *peers = makers
+    found = {ours: Measurement(work, ours, unit)}
+    found |= {name: Measurement(work, name, unit, against=ours) for name in peers}
     with ExitStack() as stack:
         entered = {}
         for name, make in makers.items():
@@ -73,7 +72,7 @@ def _rate(at_least: float) -> float:
 def _complete(timed: Measurement, first_seconds: float, options: Options) -> Measurement:
     compile_seconds = max(first_seconds - _rival.steps / timed.median, 0)
     host_gb, device_gb = peak_host_gb(), peak_device_gb() or None
-    if options.trace and timed.name == OURS:
+    if options.trace and timed.against is None:
         with tracing(options, "-".join(timed.work.replace(",", "").split())):
             seconds(_rival.play)
     return dataclasses.replace(
