@@ -85,8 +85,9 @@ def play_games(
 
 
 def _make_actor(agent: Agent, settings: EvalSettings) -> Actor:
-    # Emulators that have played their share still cost their time, so use no more than pays.
-    most_envs = 2 * usable_cpus() if choose_arithmetic().on_host else 32
+    # Emulators that have played their share still cost their time, so use no more than pays. The
+    # count decides which games are played, so it may not follow the cores.
+    most_envs = 8 if choose_arithmetic().on_host else 32
     envs = math.ceil(settings.episodes / math.ceil(settings.episodes / most_envs))
     return start_actor(agent, envs, settings.seed)
 

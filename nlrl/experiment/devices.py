@@ -13,7 +13,7 @@ import joblib
 from jax.experimental.compilation_cache import compilation_cache
 
 _RECORDED = "nlrl-distill jax jaxlib flax optax rlax orbax-checkpoint envpool minigrid numpy"
-_CPU_SPLITS = 1, 2, 4, 8, 16  # Each divides the default batch, and its two pools.
+_CPU_SPLITS = 1, 2, 4, 8, 16  # Each divides the default batch.
 
 
 def default_device() -> jax.Device:

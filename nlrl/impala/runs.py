@@ -64,7 +64,7 @@ def choose_layout(settings: Settings) -> Layout:
     wanted_envs = min(busy, MAX_ENVS - unit + 1) if emulator_is_limit else 1
     envs = settings.envs or unit * math.ceil(wanted_envs / unit)
     envs_per_device = envs // math.gcd(settings.batch_size, devices)
-    pools = settings.pools or math.gcd(envs_per_device, 4 if emulator_is_limit else 2)
+    pools = settings.pools or math.gcd(envs_per_device, 4 if emulator_is_limit else 1)
     if settings.batch_size % hosts or envs % (pools * hosts):
         raise UserError(
             f"To split over {hosts} hosts, batch_size ({settings.batch_size}) and envs / pools "

@@ -65,8 +65,9 @@ def test_the_parts_of_the_papers_sweep_cover_each_run_once(tmp_path, trained, pa
     for part in range(1, parts + 1):
         assert not nlrl.sweep(settings, tmp_path, part=(part, parts), quiet=True)
     games = "Amidar", "Breakout", "Centipede", "Krull", "Seaquest"
+    networks = set(nlrl.NETWORKS) - {"shallow"}
     assert sorted(trained) == sorted(
-        f"{game}-{name}-{seed}" for game in games for name in nlrl.NETWORKS for seed in range(3)
+        f"{game}-{name}-{seed}" for game in games for name in networks for seed in range(3)
     )
     assert load_settings(nlrl.SweepSettings, tmp_path / "sweep.yaml") == settings
 

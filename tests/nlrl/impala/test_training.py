@@ -109,7 +109,7 @@ def test_a_resumed_run_starts_from_the_whole_stored_state(tmp_path, monkeypatch)
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_the_same_call_resumes(tmp_path, monkeypatch, kind):
     handler = signal.getsignal(kind)
-    during_play(monkeypatch, 25, lambda _: [os.kill(os.getpid(), kind) for _ in range(2)])
+    during_play(monkeypatch, 12, lambda _: [os.kill(os.getpid(), kind) for _ in range(2)])
     with pytest.raises(Interrupted):
         train(tmp_path)
     assert RunFolder(tmp_path).checkpoints.latest_step() == 240
@@ -121,7 +121,7 @@ def test_a_signal_saves_and_the_same_call_resumes(tmp_path, monkeypatch, kind):
 
 def test_work_lost_in_a_crash_is_logged_once(tmp_path, monkeypatch):
     train(tmp_path, 2)
-    during_play(monkeypatch, 25, lambda _: 1 / 0)
+    during_play(monkeypatch, 12, lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         train(tmp_path, 6)
     assert logged(tmp_path, "frames") == [80, 160, 240, 320]
@@ -130,7 +130,7 @@ def test_work_lost_in_a_crash_is_logged_once(tmp_path, monkeypatch):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_at_the_last_good_checkpoint(tmp_path, monkeypatch):
-    during_play(monkeypatch, 25, lambda pool: pool._reward.fill(float("nan")))
+    during_play(monkeypatch, 12, lambda pool: pool._reward.fill(float("nan")))
     with pytest.raises(nlrl.UserError, match="loss or its gradient stopped being finite"):
         train(tmp_path, checkpoint_seconds=0)
     checkpoints = RunFolder(tmp_path).checkpoints
@@ -145,7 +145,7 @@ def test_parameters_that_are_not_finite_are_never_saved(tmp_path):
 
 
 def test_a_network_with_the_wrong_outputs_is_refused(tmp_path):
-    with pytest.raises(nlrl.UserError, match=r"2 actions.*\(\(2, 2\), \(2,\)\), not \(\(2, 5\)"):
+    with pytest.raises(nlrl.UserError, match=r"2 actions.*\(\(4, 2\), \(4,\)\), not \(\(4, 5\)"):
         train(tmp_path, network=Tiny(5))
     assert train(tmp_path, 1, seed=1)["frames"] == 80
 
