@@ -31,7 +31,7 @@ def _infer(prompt: str) -> dict[str, Any]:
         r"^step (\d+): .*?, facing \w+, (saw .*among them.*|(?!saw).*)$", prompt, re.M
     )
     waypoints = [{"step": int(step), "subgoal": event} for step, event in kept]
-    return {"reasoning": "Keep each interaction and each find.", "waypoints": waypoints}
+    return {"waypoints": waypoints}
 
 
 class _Reader:
@@ -61,15 +61,13 @@ class _Reader:
             key = re.search(r"key( from the \w+ room)?", mission)
             subgoal = f"reach the {key[0] if key else 'goal'}"
         interaction = "pickup" if takes else "toggle" if opens else "none"
-        reasoning = f"The cell in front is {front}, and the agent carries {self.load}."
-        return {"reasoning": reasoning, "interaction": interaction, "subgoal": subgoal}
+        return {"interaction": interaction, "subgoal": subgoal}
 
     def place_waypoint(self) -> dict[str, Any]:
         (x, y), arrive = self._choose()
         citation = self.citations.get((x, y), "unseen")
-        candidates = [{"x": x, "y": y, "citation": citation, "remark": "the nearest of its kind"}]
-        reasoning = f"To {self.told['Sub-goal']}, the best next cell is {citation}."
-        return {"reasoning": reasoning, "candidates": candidates, "x": x, "y": y, "arrive": arrive}
+        candidates = [{"x": x, "y": y, "citation": citation}]
+        return {"candidates": candidates, "x": x, "y": y, "arrive": arrive}
 
     def _choose(self) -> tuple[Point, str]:
         subgoal, costs = self.told["Sub-goal"], self._costs()

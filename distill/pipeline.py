@@ -2,12 +2,13 @@
 
 import dataclasses
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from distill import report, stages
+from distill.demos.collection import teaching_seeds
 from distill.demos.file import (
     demos_file,
     load_demonstrations,
@@ -18,14 +19,16 @@ from distill.demos.settings import DEMOS_FILE
 from distill.settings import FREE_SETTINGS, LIMITS, STAGES, Settings, settings_from_stage
 from distill.stages import TRAJECTORIES_FILE, Run
 from distill.student.policy import CLONE_FILE, POLICY_FILE
-from distill.teacher.demonstration import Demonstration
-from distill.teacher.llm.store import REPLIES_FOLDER
+from distill.teacher.demonstration import Demonstration, digest
+from distill.teacher.llm.providers import connect
+from distill.teacher.llm.store import REPLIES_FOLDER, ReplyStore
 from distill.world.hosted import HostedWorld
 from distill.world.tasks import Task, find_task_id
 from nlrl.experiment.devices import enable_compilation_cache
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import read_json, write_json
-from nlrl.experiment.run_folder import RunFolder, open_run
+from nlrl.experiment.run_folder import RunFolder, open_run, with_stored_budget
+from nlrl.experiment.settings import Default
 
 _SECONDS_FILE = "seconds.json"
 _OUTPUTS = (DEMOS_FILE, TRAJECTORIES_FILE, CLONE_FILE, POLICY_FILE)
@@ -46,10 +49,24 @@ def running(
         raise TypeError(f"Expected distill.Settings, not {settings!r:.60}.")
     enable_compilation_cache()
     settings, task, given = prepare(settings, out)
-    limits = _changed_limits(out, settings)
-    may_change = [*FREE_SETTINGS, *limits, *_still_open(out)]
+    stored = _stored_settings(out)
+    if stored:
+        settings = with_stored_budget(settings, RunFolder(out).config_file, "steps")
+    limits = _changed_limits(out, settings, stored)
+    # The episodes themselves are compared, so their file may move.
+    given_before = ["demos", "episodes"] if stored and stored.demos and settings.demos else []
+    may_change = [*FREE_SETTINGS, *limits, *given_before, *_still_open(out)]
+    if stored and limits and (out / DEMOS_FILE).exists():
+        _store_episodes(out, stored)
     outputs = _outputs(out, settings)
-    with open_run(out, settings, budget="steps", may_change=may_change, outputs=outputs) as folder:
+    with open_run(
+        out,
+        settings,
+        budget="steps",
+        may_change=may_change,
+        outputs=outputs,
+        has_begun=bool(stored),
+    ) as folder:
         current = Run(folder, settings, task, quiet)
         if limits:
             current.file(DEMOS_FILE).unlink(missing_ok=True)
@@ -66,7 +83,8 @@ def prepare(settings: Settings, out: Path) -> tuple[Settings, Task, list[Demonst
     named = Task(settings.task) if settings.task else None  # First, as it may import a module.
     given = _given_demonstrations(settings, out)
     task = _choose_task(named, given, settings)
-    return _spelt_out(settings, task), task, given
+    _check_count(given, settings, out)
+    return _spelt_out(settings, task, given), task, given
 
 
 def evaluate_run(out: Path, *, in_farama: bool = False) -> dict[str, Any]:
@@ -86,9 +104,11 @@ def evaluate_run(out: Path, *, in_farama: bool = False) -> dict[str, Any]:
 
 def finish(current: Run, *, pictures: bool = True) -> dict[str, Any]:
     """Tests a trained run, unless it has its result already, and returns that."""
-    if not current.folder.result_file.exists():
+    if not current.folder.has_result:
         with timed(current, "evaluate"), current.progress("testing", 2) as bar:
             figures = stages.evaluate(current)
+            for name in report.CURVE_FILE, report.GIF_FILE:
+                current.file(name).unlink(missing_ok=True)
             if pictures:
                 bar.update(1, "filming the student")
                 report.draw_learning_curve(current.folder.path, figures)
@@ -108,6 +128,36 @@ def _given_demonstrations(settings: Settings, out: Path) -> list[Demonstration]:
     return load_demonstrations(source if source.exists() else copy)
 
 
+def _check_count(given: Sequence[Demonstration], settings: Settings, out: Path) -> None:
+    if not given or isinstance(settings.episodes, Default) or settings.episodes == len(given):
+        return
+    if not ((stored := _stored_settings(out)) and stored.episodes == settings.episodes):
+        raise UserError(
+            f"--episodes is {settings.episodes}, but --demos takes all the {len(given)} of its "
+            "file. Leave it out, or make a shorter file with `distill import --episodes`."
+        )
+
+
+def _stored_settings(out: Path) -> Settings | None:
+    """Those of the run in `out`, if one has begun there."""
+    folder = RunFolder(out)
+    has_begun = folder.config_file.exists() and folder.holds_work([*_OUTPUTS, REPLIES_FOLDER])
+    return folder.read_settings(Settings) if has_begun else None
+
+
+def _store_episodes(out: Path, stored: Settings) -> None:
+    """An earlier release kept only the replies, which a change of prompts has made useless."""
+    store = ReplyStore(out / REPLIES_FOLDER, connect(stored), stored)
+    seeds = teaching_seeds(Task(stored.task), stored)
+    for shown in load_demonstrations(out / DEMOS_FILE):
+        if (
+            shown.usage
+            and shown.seed in seeds
+            and not store.find_episode(seeds.index(shown.seed), shown.task, shown.seed)
+        ):
+            store.keep_episode(seeds.index(shown.seed), shown)
+
+
 def _choose_task(named: Task | None, given: Sequence[Demonstration], settings: Settings) -> Task:
     if not named and not given:
         raise UserError("Name a task, such as --task MiniGrid-DoorKey-16x16-v0, or give --demos.")
@@ -117,11 +167,12 @@ def _choose_task(named: Task | None, given: Sequence[Demonstration], settings: S
     return task
 
 
-def _spelt_out(settings: Settings, task: Task) -> Settings:
+def _spelt_out(settings: Settings, task: Task, given: Sequence[Demonstration]) -> Settings:
     """As `config.yaml` holds them: they mean the same in any folder and any later release."""
     demos = str(Path(settings.demos).resolve()) if settings.demos else None
     model = None if settings.teacher == "scripted" else settings.model_name
-    return dataclasses.replace(settings, task=task.id, demos=demos, model=model)
+    episodes = len(given) or settings.episodes
+    return dataclasses.replace(settings, task=task.id, demos=demos, model=model, episodes=episodes)
 
 
 def _outputs(out: Path, settings: Settings) -> list[str]:
@@ -140,12 +191,13 @@ def _still_open(out: Path) -> list[str]:
     return settings_from_stage("augment" if has_begun else "collect")
 
 
-def _changed_limits(out: Path, settings: Settings) -> list[str]:
+def _changed_limits(out: Path, settings: Settings, stored: Settings | None) -> list[str]:
     """Until augmentation, a model's episodes can be played again from its stored replies."""
-    folder, is_open = RunFolder(out), "trajectories" in _still_open(out) and not settings.demos
-    if not (is_open and folder.config_file.exists() and (out / REPLIES_FOLDER).exists()):
+    is_open = "trajectories" in _still_open(out) and not settings.demos
+    if not (
+        stored and is_open and stored.teacher != "scripted" and (out / REPLIES_FOLDER).exists()
+    ):
         return []
-    stored = folder.read_settings(Settings)
     return [name for name in LIMITS if getattr(stored, name) != getattr(settings, name)]
 
 
@@ -153,13 +205,17 @@ def _adopt(current: Run, given: list[Demonstration]) -> None:
     copy = current.file(DEMOS_FILE)
     if not copy.exists():
         save_demonstrations(copy, given)
-    elif _plays(read_demonstrations(copy).values()) != _plays(given):
+        return
+    held = list(read_demonstrations(copy).values())
+    if len(held) != len(given) or not all(map(_is_copy, held, given)):
         raise UserError(f"{current.settings.demos} has changed since this run began. Change --out.")
 
 
-def _plays(episodes: Iterable[Demonstration]) -> list[tuple]:
-    """What was played, without the waypoints that the run may have added."""
-    return [(shown.player, shown.seed, shown.actions) for shown in episodes]
+def _is_copy(held: Demonstration, given: Demonstration) -> bool:
+    """But for any waypoints that the run has inferred."""
+    if held.inferred_by and not given.waypoints:
+        held = held.model_copy(update={"waypoints": ()})
+    return digest([held]) == digest([given])
 
 
 @contextmanager

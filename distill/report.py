@@ -24,16 +24,19 @@ _GIF_PIXELS = 320
 
 def print_summary(figures: Mapping[str, Any]) -> None:
     tested = f"{figures['test_episodes']:,} test"
+    steps = figures["steps"]
+    kept = figures.get("kept_steps", steps)
+    final = f"Student, {kept:,} PPO steps" + f" (the best of {steps:,})" * (kept < steps)
     players = {
         "teacher": (f"Teacher ({figures['teacher']})", f"{figures['teacher_episodes']:,} taught"),
         "cloned": ("Student, cloned", tested),
-        "final": (f"Student, {figures['steps']:,} PPO steps", tested),
+        "final": (final if kept else "Student kept: the clone", tested),
     }
     rows = [
         {
             "Player": label,
             "Return": f"{figures[f'{name}_return']:.3f}",
-            "95% interval": " to ".join(f"{x:.3f}" for x in figures.get(f"{name}_interval", ())),
+            "95% interval": " to ".join(f"{x:.3f}" for x in figures.get(f"{name}_interval") or ()),
             "Solved": f"{figures[f'{name}_success']:.1%}",
             "Episodes": episodes,
         }
@@ -42,6 +45,8 @@ def print_summary(figures: Mapping[str, Any]) -> None:
     trajectories, simulator = figures["trajectories"], figures["simulator"]
     print(f"{figures['task']}: {trajectories:,} trajectories, {simulator} simulator")
     print_table(rows)
+    if steps and not kept:
+        print(f"No validation in {steps:,} PPO steps was better than the clone's.")
     if not figures["test_layouts_unseen"]:
         print(TOO_FEW_LAYOUTS)
 
@@ -56,7 +61,7 @@ def draw_learning_curve(folder: Path, figures: Mapping[str, Any]) -> None:
     steps, returns = ([row[name] for row in rows] for name in ("steps", "validation_return"))
     axes.plot(steps, returns, marker=".", label="student, validation layouts")
     tested = [figures["cloned_return"], figures["final_return"]]
-    axes.plot([0, figures["steps"]], tested, "D", label="clone and kept policy, test layouts")
+    axes.plot([0, figures["kept_steps"]], tested, "D", label="clone and kept policy, test layouts")
     axes.set(title=as_text(figures["task"]), xlabel="PPO steps after cloning", ylabel="Mean return")
     add_legend(figure, columns=2)
     save_figure(folder / CURVE_FILE, figure)

@@ -7,9 +7,18 @@ from urllib.parse import urlsplit
 import pydantic
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from nlrl.experiment.settings import STRICT, AnyCase, Count, Probability, Seed, Shorthand
+from nlrl.experiment.settings import (
+    STRICT,
+    AnyCase,
+    Count,
+    Default,
+    MayBeDefault,
+    Probability,
+    Seed,
+    Shorthand,
+)
 
-CountOrZero = Annotated[int, Field(ge=0), Shorthand]
+CountOrZero = Annotated[int, Field(ge=0, lt=2**31), Shorthand]
 
 MAX_EPISODES = 10_000
 MAX_ACTIONS = 100_000
@@ -17,10 +26,20 @@ MAX_ACTIONS = 100_000
 _FIRST_SETTING = {"collect": "task", "augment": "trajectories", "train": "width"}
 STAGES = tuple(_FIRST_SETTING)
 DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"}
-FREE_SETTINGS = ("base_url", "token_budget", "concurrency", "retries", "wandb_project")
+FREE_SETTINGS = ("base_url", "token_budget", "concurrency", "retries", "timeout", "wandb_project")
 """These do not bear on the result, so a resume may change them."""
 LIMITS = ("episodes", "max_reply_tokens", "tries", "max_calls")
 """These change no prompt, so stored replies stay good under other values."""
+TECHNIQUES = (
+    "border_points",
+    "compress",
+    "citations",
+    "overlay",
+    "relative_positions",
+    "interrupt",
+)
+SERVER_KEY_VARIABLE = "DISTILL_SERVER_API_KEY"
+"""The one key that goes to a server other than the provider's own."""
 
 # An address that is refused may hold a key.
 CONFIG: pydantic.ConfigDict = {**STRICT, "hide_input_in_errors": True}
@@ -36,8 +55,8 @@ class Settings:
     """Decides the teacher's layouts and all that is random in training."""
     layouts: Annotated[Count, Field(ge=16, le=10**5)] = 4096
     """Layouts to make: about 5/8 for training, 1/8 for validation and 1/4 for the test."""
-    episodes: Annotated[Count, Field(le=MAX_EPISODES)] = 10
-    """Episodes that the teacher plays."""
+    episodes: Annotated[Count, Field(le=MAX_EPISODES), MayBeDefault] = Default(10)
+    """Episodes that the teacher plays. With --demos, all those of the file are used."""
     demos: str | None = None
     """A demonstration file to use in place of the teacher's play."""
 
@@ -48,11 +67,13 @@ class Settings:
     base_url: str | None = None
     """The address of a server with the provider's API, such as llama.cpp, vLLM or Ollama."""
     token_budget: Count = 1_000_000
-    """Stop calling the model after this many tokens, in and out. A larger number continues."""
+    """The most tokens, in and out, that the run may use. A larger number continues."""
     concurrency: Annotated[Count, Field(le=256)] = 4
     """Episodes that a model plays at once."""
     retries: Annotated[CountOrZero, Field(le=100)] = 4
-    """How often the SDK repeats a request after a rate limit or a network fault."""
+    """How often a request is repeated after a rate limit, or a fault of the network or server."""
+    timeout: Annotated[PositiveFloat, Field(le=86_400)] = 300.0
+    """Seconds that a server may stay silent before a request fails."""
     max_reply_tokens: Annotated[Count, Field(le=20_000)] = 8192
     """The longest reply, thinking included."""
     tries: Annotated[Count, Field(le=100)] = 3
@@ -97,11 +118,12 @@ class Settings:
     """Adam's peak step size in cloning."""
     clone_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
     """The share of inputs hidden in each unroll of cloning."""
-    steps: CountOrZero = 500_000
-    """The most environment steps of PPO. A larger number continues a finished run."""
+    steps: Annotated[CountOrZero, MayBeDefault] = Default(500_000)
+    """The most environment steps of PPO. A larger number continues a finished run. A run that
+    resumes keeps its own, unless this is given."""
     envs: Annotated[Count, Field(le=2**16)] = 128
     """Environments that PPO steps together."""
-    epochs: Count = 3
+    epochs: Annotated[Count, Field(le=1000)] = 3
     """Passes over each rollout."""
     minibatches: Count = 4
     """Gradient steps in each pass."""
@@ -147,7 +169,7 @@ class Settings:
         if set("@?#") & set(self.base_url):
             raise ValueError(
                 "--base-url is saved with the run, so it may hold no user, password or query. "
-                f"Put the key in {self.key_variable}."
+                f"Put the key in {SERVER_KEY_VARIABLE}."
             )
         address = urlsplit(self.base_url)
         if address.scheme not in ("http", "https") or not address.hostname:
@@ -173,7 +195,7 @@ class Settings:
 
     def for_learning(self) -> "Settings":
         """Only what a gradient step reads, so that other seeds and tasks reuse compiled code."""
-        names = set(settings_from_stage("train")) - {"steps"}
+        names = set(settings_from_stage("train")) - {"steps", "validate_every"}
         return Settings(**{name: getattr(self, name) for name in names})
 
 

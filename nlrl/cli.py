@@ -73,18 +73,16 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    """Score a run's newest checkpoint over whole games, and write eval.json."""
+    """Score a run's newest checkpoint over whole games. eval.json keeps the score of the most."""
     settings = settings_from_flags(EvalSettings, arguments)
 
-    from nlrl.analysis.evaluation import evaluate
+    from nlrl.analysis.evaluation import evaluate, evaluation_file
 
     result = evaluate(arguments.run, **dataclasses.asdict(settings))
-    low, high = result["interval"]
-    print(
-        f"{result['game']}, {result['network']} after {result['frames']:,} frames: "
-        f"{result['mean']:,.2f} over {result['episodes']} games "
-        f"(95% interval {low:,.2f} to {high:,.2f})."
-    )
+    score, ends = f"{result['mean']:,.2f} over {result['episodes']} games", result["interval"]
+    score += " (95% interval {:,.2f} to {:,.2f})".format(*ends) if ends else ""
+    print(f"{result['game']}, {result['network']} after {result['frames']:,} frames: {score}.")
+    print(f"Wrote {evaluation_file(arguments.run, result)}{' and eval.gif' * settings.video}.")
 
 
 def _explain(arguments: argparse.Namespace) -> None:

@@ -70,10 +70,13 @@ def _notes(result: Result) -> str:
     lines = [
         f"Each arm takes {result['steps']:,} PPO steps. Its returns are on test layouts, and a "
         "teacher's on its own episodes.",
-        "In brackets are 95% bootstrap intervals, over an arm's seeds or a teacher's episodes.",
+        "In brackets are Student's 95% intervals, over an arm's seeds or a teacher's episodes.",
         "Steps to the teacher are the median seed's, until its validation return is "
         f"{100 * result['reach']:g}% of its teacher's.",
     ]
+    for arm in result["arms"]:
+        if result["steps"] and (kept := sum(not run["kept_steps"] for run in arm["runs"])):
+            lines.append(f"{arm['label']}: {kept} of its seeds kept the policy from before PPO.")
     return "\n".join(lines if result["test_layouts_unseen"] else [*lines, TOO_FEW_LAYOUTS])
 
 
@@ -82,8 +85,8 @@ def _label(teacher: Result) -> str:
 
 
 def _interval(estimate: Result) -> str:
-    mean, low, high = (f"{estimate[name]:.3f}" for name in ("mean", "low", "high"))
-    return mean if estimate["low"] == estimate["high"] else f"{mean} ({low} to {high})"
+    has_interval = estimate["low"] != estimate["high"]
+    return ("{mean:.3f}" + " ({low:.3f} to {high:.3f})" * has_interval).format(**estimate)
 
 
 def _draw(path: Path, result: Result) -> None:

@@ -10,6 +10,7 @@ from distill.comparison.arms import Arm, Source, sources_of
 from distill.comparison.settings import CompareSettings
 from distill.demos.file import read_demonstrations
 from distill.demos.settings import DEMOS_FILE
+from distill.stages import kept_steps
 from nlrl.experiment.files import read_json
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.run_folder import RunFolder
@@ -74,6 +75,7 @@ def _run(folder: Path, goal: float) -> dict[str, Any]:
     steps, returns = ([row[name] for row in rows] for name in ("steps", "validation_return"))
     return {
         **{name: result[name] for name in _OF_A_RUN},
+        "kept_steps": kept_steps(rows, result["steps"]),
         "steps_to_teacher": steps_to_reach(steps, returns, goal),
         "curve": {"steps": steps, "validation_return": returns},
     }

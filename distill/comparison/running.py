@@ -13,12 +13,12 @@ from distill.comparison.arms import EPISODES_FOLDER, Arm, Source, choose_arms, s
 from distill.comparison.report import REPORT_FILES, write_report
 from distill.comparison.results import gather
 from distill.comparison.settings import CompareSettings
-from distill.demos.costs import total_usage
 from distill.demos.file import save_demonstrations
 from distill.demos.settings import DEMOS_FILE
 from distill.settings import FREE_SETTINGS, Settings, settings_from_stage
 from distill.stages import TRAJECTORIES_FILE, Run
 from distill.teacher.demonstration import Demonstration
+from distill.teacher.llm.store import REPLIES_FOLDER, tokens_charged
 from distill.world.choice import make_world
 from distill.world.interface import World
 from distill.world.jitted import JittedWorld
@@ -27,7 +27,7 @@ from distill.world.tasks import Task
 from nlrl.experiment.devices import default_device
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import read_json
-from nlrl.experiment.run_folder import RunFolder, open_run
+from nlrl.experiment.run_folder import RunFolder, open_run, with_stored_budget
 
 # These choose the runs and how they are shown, and change none of them.
 _FREE = (*FREE_SETTINGS, "demos", "arms", "seed", "seeds", "reach", "vmap")
@@ -43,12 +43,19 @@ def compare(settings: CompareSettings, out: Path | str, *, quiet: bool = False) 
     # A single run's settings would pass for a comparison's.
     if RunFolder(out).config_file.exists() and not (out / EPISODES_FOLDER).is_dir():
         raise UserError(f"{out} holds config.yaml but no comparison. Change --out.")
+    settings = with_stored_budget(settings, RunFolder(out).config_file, "steps")
     has_trained = any(out.glob("*/seed-*/checkpoints"))
     may_change = _FREE if has_trained else [*_FREE, *settings_from_stage("collect")]
-    opening = open_run(out, settings, budget="steps", may_change=may_change, outputs=REPORT_FILES)
+    opening = open_run(
+        out,
+        settings,
+        budget="steps",
+        may_change=may_change,
+        outputs=REPORT_FILES,
+        has_begun=has_trained,
+    )
     with opening as folder:
         (out / EPISODES_FOLDER).mkdir(exist_ok=True)
-        folder.result_file.unlink(missing_ok=True)
         comparison = _Comparison(settings, task, out, quiet)
         comparison.collect(sources_of(arms))
         for arm in arms:
@@ -86,7 +93,7 @@ class _Comparison:
                 with self._opening(dataclasses.replace(one, steps=0), folder) as run:
                     stages.collect(run)
                 self._episodes[folder] = run.demonstrations
-                tokens_left -= usage.tokens if (usage := total_usage(run.demonstrations)) else 0
+                tokens_left -= tokens_charged(folder / REPLIES_FOLDER)
 
     def train(self, arm: Arm) -> None:
         seeds = self._settings.all_seeds
@@ -115,6 +122,7 @@ class _Comparison:
         settings = self._settings.for_run(demos=arm.source.demos, seed=seed, **arm.changes)
         with self._opening(settings, arm.folder(self._out, seed)) as run:
             run.demonstrations = self._episodes[shared]
+            run.check_source(run.demonstrations)
             if not run.file(TRAJECTORIES_FILE).exists():
                 save_demonstrations(run.file(DEMOS_FILE), run.demonstrations)
             yield run

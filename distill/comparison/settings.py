@@ -50,4 +50,6 @@ class CompareSettings(Settings):
 
     def for_run(self, **changes: Any) -> Settings:
         shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(Settings)}
+        if changes.get("demos"):  # `episodes` is the teacher's, and a file has its own.
+            del shared["episodes"]
         return Settings(**{**shared, "demos": None, **changes})

@@ -5,15 +5,16 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from distill.demos.hindsight import find_sightings, have_seen
 from distill.demos.inference import as_intended
-from distill.demos.legs import cut_into_legs
+from distill.demos.legs import check_waypoints, cut_into_legs
 from distill.demos.symmetries import actions_on, candidate_levels, keep_valid
 from distill.demos.trajectories import Trajectories, Trajectory, pack
 from distill.demos.variants import find_variants
 from distill.settings import Settings
 from distill.teacher.demonstration import Demonstration, checked_demonstrations
 from distill.world.levels import Level
-from distill.world.replay import Replayer
+from distill.world.replay import Episode, Replayer
 from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
 
@@ -29,10 +30,12 @@ def augment(
         raise TypeError(f"Expected distill.Settings, not {settings!r:.60}.")
     solved = solved_only(checked_demonstrations(demonstrations))
     task, rng = Task(solved[0].task), np.random.default_rng(settings.seed)
-    if settings.vary_paths:
-        solved = [as_intended(shown, task) for shown in solved]
     candidates = [_levels_for(task, shown, settings, held_out, rng) for shown in solved]
     replayer = Replayer(task, list(itertools.chain(*candidates)))
+    if settings.vary_paths:
+        for shown, episode in zip(solved, _as_played(replayer, solved), strict=True):
+            check_waypoints(shown, episode.views)
+        solved = [as_intended(shown, task) for shown in solved]
     kept: dict[tuple[bytes, bytes], Trajectory] = {}
     # Short episodes have the fewest variants. They go first, and leave their spare quota to others.
     order = sorted(range(len(solved)), key=lambda source: len(solved[source].actions))
@@ -43,7 +46,7 @@ def augment(
         variants = _variants_of(task, replayer, shown, quota, settings)
         plans = list(itertools.islice(_pair_up(levels, variants), quota))
         for (level, actions), episode in zip(plans, replayer.play(plans), strict=True):
-            if episode.earns(shown.episode_return, settings.return_margin):
+            if _is_as_good(episode, shown, settings):
                 start = task.snapshot(level)
                 trajectory = Trajectory(source, start.mission, actions, episode)
                 kept.setdefault((start.fingerprint, actions.tobytes()), trajectory)
@@ -82,13 +85,31 @@ def _variants_of(
     original = bytes(shown.actions)
     if not settings.vary_paths:
         return [original]
-    cost_of_a_step = 0.9 / task.snapshot(Level(shown.seed)).max_steps
-    spare_steps = int(settings.return_margin * shown.episode_return / cost_of_a_step)
+    # On MiniGrid's rewards, the margin buys this many steps. On others, only replay can tell.
+    steps_worth = shown.episode_return * task.snapshot(Level(shown.seed)).max_steps / 0.9
+    spare_steps = int(
+        settings.return_margin * (len(original) if task.has_own_rewards else steps_worth)
+    )
     lengths = range(max(len(original) - spare_steps, 1), len(original) + spare_steps + 1)
-    (episode,) = replayer.play([(Level(shown.seed), shown.actions)])
+    (episode,) = _as_played(replayer, [shown])
+    legs, sightings = (
+        cut_into_legs(shown, episode.views),
+        find_sightings(shown.actions, episode.views),
+    )
     rng = np.random.default_rng([settings.seed, shown.seed])
-    variants = find_variants(cut_into_legs(shown, episode.views), lengths, count, rng)
-    return list(dict.fromkeys([original, *variants]))
+    variants = [original, *find_variants(legs, lengths, count, rng)]
+    plans = [(Level(shown.seed), np.frombuffer(variant, np.uint8)) for variant in variants]
+    views = [played.views[:-1] for played in replayer.play(plans)]
+    is_fair = have_seen(sightings, [actions for _, actions in plans], views)
+    return list(dict.fromkeys(itertools.compress(variants, is_fair)))
+
+
+def _as_played(replayer: Replayer, episodes: Sequence[Demonstration]) -> Iterator[Episode]:
+    return replayer.play([(Level(shown.seed), shown.actions) for shown in episodes])
+
+
+def _is_as_good(episode: Episode, shown: Demonstration, settings: Settings) -> bool:
+    return episode.is_won and episode.earns(shown.episode_return, settings.return_margin)
 
 
 def _pair_up(levels: list[Level], variants: list[bytes]) -> Iterator[tuple[Level, np.ndarray]]:

@@ -1,29 +1,25 @@
 """Has a language model play several episodes at once, or infer their waypoints."""
 
 import dataclasses
-import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from distill.demos.inference import infer_with_model
 from distill.settings import Settings
 from distill.teacher.agent import play_episode
 from distill.teacher.demonstration import Demonstration, Usage
+from distill.teacher.llm.calls import Model
 from distill.teacher.llm.dialogue import Dialogue
 from distill.teacher.llm.page import PAGES_FOLDER, write_page
-from distill.teacher.llm.providers import Model, Reply, Request, connect
-from distill.teacher.llm.store import REPLIES_FOLDER, ReplyStore
+from distill.teacher.llm.providers import connect
+from distill.teacher.llm.store import REPLIES_FOLDER, NotAsked, ReplyStore
 from distill.teacher.llm.teacher import ModelTeacher
 from distill.world.tasks import Task
 from nlrl.experiment.signals import StopRequest
 
 Job = int | Demonstration
 """A seed to play, or an episode that needs waypoints."""
-
-
-class _Halted(Exception):
-    """Another episode has met a fault, or the user has asked to stop."""
 
 
 class ModelCrew:
@@ -33,38 +29,47 @@ class ModelCrew:
         self, task: Task, settings: Settings, folder: Path, show: Callable[[Usage], None]
     ) -> None:
         self._task, self._settings, self._folder, self._show = task, settings, folder, show
-        self._model, self._halted, self._stop = connect(settings), threading.Event(), StopRequest()
-        self._store = ReplyStore(folder / REPLIES_FOLDER, self._ask, settings)
+        self._store = ReplyStore(folder / REPLIES_FOLDER, connect(settings), settings)
 
     def do(self, jobs: Mapping[int, Job], keep: Callable[[int, Demonstration], None]) -> None:
         """Hands each job's number and episode to `keep`, in order."""
-        with self._stop, ThreadPoolExecutor(self._settings.concurrency) as pool:
-            futures = {number: pool.submit(self._try, number, job) for number, job in jobs.items()}
+        pool, halted = ThreadPoolExecutor(self._settings.concurrency), self._store.halted
+        with StopRequest(then=halted.set):
             try:
+                futures = {n: pool.submit(self._try, n, job) for n, job in jobs.items()}
                 for number, future in futures.items():
-                    if (shown := future.result()) is None:
+                    if (shown := self._outcome(future)) is None:
                         break
                     keep(number, shown)
+            except Exception:
+                halted.set()
+                wait(futures.values())
+                raise
             finally:
-                self._halted.set()
+                halted.set()
+                pool.shutdown(wait=False)  # A second Ctrl-C waits for no call.
             for future in futures.values():
-                future.result()  # Raises the fault that halted the others.
+                self._outcome(future)  # Raises the fault that halted the others.
 
-    def _ask(self, request: Request) -> Reply:
-        if self._halted.is_set() or self._stop:
-            raise _Halted
-        self._show(self._store.spent)
-        return self._model(request)
+    def _outcome(self, future: Future) -> Demonstration | None:
+        while wait([future], timeout=0.2).not_done:
+            self._show(self._store.spent)
+        return future.result()
 
     def _try(self, number: int, job: Job) -> Demonstration | None:
+        finished = (
+            self._store.find_episode(number, self._task.id, job) if isinstance(job, int) else None
+        )
         try:
-            shown, dialogue = self._work(job, self._store.for_episode(number))
+            shown, dialogue = self._work(job, self._store.for_episode(number, may_ask=not finished))
             shown = shown.model_copy(update={"usage": dialogue.usage})
+            if isinstance(job, int):
+                self._store.keep_episode(number, shown)
             write_page(self._folder / PAGES_FOLDER / f"{number:03}.html", shown, dialogue.exchanges)
-        except _Halted:
-            return None
+        except NotAsked:
+            return finished
         except BaseException:
-            self._halted.set()
+            self._store.halted.set()
             raise
         return shown
 

@@ -1,6 +1,8 @@
 """Fills a run's demonstration file: the teacher plays what is missing, or infers its waypoints."""
 
 import time
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -28,26 +30,37 @@ def teaching_seeds(task: Task, settings: Settings) -> list[int]:
     return np.resize(shuffled, settings.episodes).tolist()
 
 
-def unfinished(episodes: list[Demonstration], settings: Settings) -> list[int]:
-    """The numbers of the episodes that the teacher has still to play or to read."""
+def unplayed(seeds: Sequence[int], episodes: Sequence[Demonstration]) -> dict[int, int]:
+    """The seeds that bring `episodes` up to as many as `seeds`, by their places in that list."""
+    held = Counter(shown.seed for shown in episodes)
+    missing: dict[int, int] = {}
+    for number, seed in enumerate(seeds):
+        held[seed] -= 1
+        if held[seed] < 0 and len(episodes) + len(missing) < len(seeds):
+            missing[number] = seed
+    return missing
+
+
+def unfinished(episodes: list[Demonstration], task: Task, settings: Settings) -> dict[int, Job]:
+    """What the teacher has still to play or to read, by the episode's number."""
     if settings.demos:
-        return [number for number, shown in enumerate(episodes) if lacks_waypoints(shown)]
-    return list(range(len(episodes), settings.episodes))
+        return {number: shown for number, shown in enumerate(episodes) if lacks_waypoints(shown)}
+    if len(episodes) >= settings.episodes:
+        return {}
+    return {**unplayed(teaching_seeds(task, settings), episodes)}
 
 
 def complete(
     episodes: list[Demonstration], task: Task, settings: Settings, folder: Path, quiet: bool
 ) -> None:
     """Finishes `episodes` in place, and keeps the file in `folder` up with them."""
-    if not (numbers := unfinished(episodes, settings)):
+    if not (jobs := unfinished(episodes, task, settings)):
         return
-    sources: list = episodes if settings.demos else teaching_seeds(task, settings)
-    jobs: dict[int, Job] = {number: sources[number] for number in numbers}
     is_scripted = settings.teacher == "scripted"
     title = f"{settings.teacher if is_scripted else settings.model_name} teacher"
     try:
         with ProgressBar("waypoints" if settings.demos else title, len(jobs), quiet=quiet) as bar:
-            keeper = _Keeper(episodes, folder / DEMOS_FILE, bar)
+            keeper = _Keeper(episodes, folder / DEMOS_FILE, bar, replaces=bool(settings.demos))
             try:
                 if is_scripted:
                     for number, job in jobs.items():
@@ -68,13 +81,15 @@ def _by_rule(task: Task, job: Job, settings: Settings) -> Demonstration:
 
 
 class _Keeper:
-    def __init__(self, episodes: list[Demonstration], path: Path, bar: ProgressBar) -> None:
-        self._episodes, self._path, self._bar = episodes, path, bar
+    def __init__(
+        self, episodes: list[Demonstration], path: Path, bar: ProgressBar, replaces: bool
+    ) -> None:
+        self._episodes, self._path, self._bar, self._replaces = episodes, path, bar, replaces
         self._done = self._solved = self._saved = 0
         self._saved_at = time.monotonic()
 
     def keep(self, number: int, shown: Demonstration) -> None:
-        self._episodes[number : number + 1] = [shown]
+        self._episodes[number : number + self._replaces] = [shown]
         self._done, self._solved = self._done + 1, self._solved + shown.solved
         self.show()
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:

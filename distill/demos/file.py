@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 import pydantic
 
-from distill.demos.lines import read_lines
+from distill.demos.lines import check_size, read_lines
 from distill.demos.settings import DEMOS_FILE
 from distill.teacher.demonstration import Demonstration, Record, checked_demonstrations
 from distill.world.levels import Level
@@ -39,8 +39,9 @@ def demos_file(path: Path | str) -> Path:
 def save_demonstrations(path: Path | str, demonstrations: Iterable[Demonstration]) -> None:
     checked = checked_demonstrations(demonstrations)
     records = (shown.model_dump(by_alias=True, exclude_none=True) for shown in checked)
-    lines = (json.dumps({"format_version": FORMAT_VERSION, **record}) for record in records)
-    write_text(demos_file(path), "".join(line + "\n" for line in lines))
+    lines = [json.dumps({"format_version": FORMAT_VERSION, **record}) + "\n" for record in records]
+    check_size(demos_file(path), lines)
+    write_text(demos_file(path), "".join(lines))
 
 
 @contextmanager
@@ -71,6 +72,7 @@ def load_demonstrations(path: Path | str) -> list[Demonstration]:
             raise _refusal(place, _OVERRUNS)
     plans = [(Level(shown.seed), shown.actions) for shown in placed.values()]
     episodes = Replayer(task, [level for level, _ in plans]).play(plans)
+    loaded = []
     for (place, shown), episode in zip(placed.items(), episodes, strict=True):
         if episode.ends_early:
             raise _refusal(place, _OVERRUNS)
@@ -79,7 +81,8 @@ def load_demonstrations(path: Path | str) -> list[Demonstration]:
             raise _refusal(
                 place, f"it states a return of {stated:.4f}, but replays to {replayed:.4f}"
             )
-    return list(placed.values())
+        loaded.append(shown.model_copy(update={"won": episode.is_won}))
+    return loaded
 
 
 def read_demonstrations(path: Path) -> dict[str, Demonstration]:

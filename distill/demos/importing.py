@@ -127,12 +127,14 @@ def _task_of(played: _Played, task: Task | None) -> Task:
 
 
 def _replay(played: _Played, task: Task, player: str) -> Demonstration:
+    if (largest := max(played.actions)) >= task.num_actions:
+        raise UserError(f"it takes action {largest}, and the task has 0 to {task.num_actions - 1}.")
     game = Game(task, played.seed)
     game.act_all(played.actions)
     if game.map.steps < len(played.actions):
         raise UserError(f"the episode ends after {game.map.steps} of its actions.")
     stated, earned = played.stated_return, game.total_reward
-    if stated is not None and abs(stated - earned) > ROUNDING:
+    if stated is not None and abs(stated - earned) > ROUNDING * max(1, abs(stated)):
         raise UserError(
             f"it states a return of {stated:.4f}, but replays to {earned:.4f}. "
             "Was it played with other options, wrappers or another version of MiniGrid?"

@@ -1,6 +1,6 @@
 """Waypoints for an episode that came with none: by rule, or by a language model as in the paper.
 
-Either way they are kept only if the shortest walks between them earn no less.
+Either way they are kept only if the shortest walks between them earn no less, and see no less.
 """
 
 import itertools
@@ -37,7 +37,6 @@ class KeptMoment(Answer):
 
 
 class InferenceAnswer(Answer):
-    reasoning: str
     waypoints: list[KeptMoment]
 
 
@@ -50,7 +49,9 @@ def infer_waypoints(shown: Demonstration, task: Task | None = None) -> Demonstra
     checked_demonstrations([shown])
     task = task or Task(shown.task)
     moments, game = find_moments(task, shown)
-    for kept in (_tidy(moments, game.map), moments):
+    tidy = _tidy(moments, game.map)
+    with_finds = [m for m in moments if m in tidy or (m.found_a_thing and m.action is None)]
+    for kept in (tidy, with_finds, moments):
         if is_no_worse(follow_waypoints(task, shown, (moment.stop for moment in kept)), shown):
             deeds = {m.step: _aim(m) for m in kept if m.action is not None}
             return _annotated(shown, "rule", kept, deeds)
@@ -72,7 +73,7 @@ def infer_with_model(
         replayed = follow_waypoints(task, shown, (moment.stop for moment in kept))
         if not is_no_worse(replayed, shown):
             missed = kept[min(len(replayed.waypoints), len(kept) - 1)].step
-            raise Fault(f"Its replay failed by step {missed}. An earlier moment is missing.")
+            raise Fault(f"Its replay failed by step {missed}. An earlier look or deed is missing.")
         return _annotated(shown, name, kept, aims)
 
     chart = Chart(game.map, settings)

@@ -8,6 +8,7 @@ from distill.teacher.demonstration import Demonstration
 from distill.teacher.memory import Map, Point, Pose, neighbours
 from distill.teacher.paths import cell_distances
 from distill.world import cells
+from nlrl.experiment.errors import UserError
 
 
 class Leg(NamedTuple):
@@ -36,6 +37,24 @@ def cut_into_legs(shown: Demonstration, views: np.ndarray) -> list[Leg]:
             start = known.pose
         known.update(action, views[step + 1])
     return legs
+
+
+def check_waypoints(shown: Demonstration, views: np.ndarray) -> None:
+    """Legs are cut at each waypoint's `step`, so a `point` that disagrees would be ignored."""
+    known, is_interrupted = Map(views[0]), False
+    for step, action in enumerate(shown.actions):
+        is_blocked = known.kind(known.pose.front) not in cells.ENTERABLE
+        for stop in (stop for stop in shown.waypoints if stop.step == step):
+            reached = known.pose.front if stop.face else known.pose.point
+            if stop.point != reached and (shown.inferred_by or not (is_interrupted or is_blocked)):
+                raise UserError(
+                    f"The episode with seed {shown.seed} has a waypoint at {stop.point} at step "
+                    f"{step}, when its actions have led to {reached}. Correct it, or delete the "
+                    "episode's waypoints to have them inferred."
+                )
+        kinds_known = set(known.cells.values())
+        known.update(action, views[step + 1])
+        is_interrupted = not kinds_known.issuperset(known.cells.values())
 
 
 def _nudged(known: Map) -> list[Pose]:

@@ -46,6 +46,15 @@ def faults_at(place: str) -> Iterator[None]:
         raise UserError(f"{place}: {error}") from None
 
 
+def check_size(path: Path, lines: list[str]) -> None:
+    """Refuses to write, as ASCII, what `read_lines` would refuse to read."""
+    if len(lines) > MAX_EPISODES or sum(map(len, lines)) > MAX_FILE_BYTES:
+        raise UserError(
+            f"{path} would pass the limit of {MAX_EPISODES:,} episodes or 64 MiB, so it is left "
+            "as it was. Use fewer episodes, or another file."
+        )
+
+
 def _read_text(path: Path) -> str:
     with path.open("rb") as file:
         content = file.read(MAX_FILE_BYTES + 1)

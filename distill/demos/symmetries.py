@@ -28,7 +28,7 @@ def candidate_levels(
 def keep_valid(replayer: Replayer, shown: Demonstration, levels: Sequence[Level]) -> list[Level]:
     """Those of `levels` on which the demonstration plays out as it did."""
     episodes = replayer.play([(level, actions_on(level, bytes(shown.actions))) for level in levels])
-    is_valid = (episode.earns(shown.episode_return) for episode in episodes)
+    is_valid = (episode.is_won and episode.earns(shown.episode_return) for episode in episodes)
     return list(itertools.compress(levels, is_valid))
 
 

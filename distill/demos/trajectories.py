@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Trajectories(NamedTuple):
     """int32 `[N]`: indices into `missions`."""
     missions: np.ndarray
     """The different missions, as text."""
+    made_from: Any = ""
+    """The `digest` of the run's demonstrations, or nothing if no run has recorded it."""
 
     @property
     def weights(self) -> np.ndarray:
@@ -63,4 +65,4 @@ def save_trajectories(path: Path, trajectories: Trajectories) -> None:
 
 
 def load_trajectories(path: Path) -> Trajectories:
-    return Trajectories(**load_arrays(path, FORMAT_VERSION, Trajectories._fields))
+    return Trajectories(**load_arrays(path, FORMAT_VERSION, Trajectories._fields[:-1]))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pygame
 
-from distill.demos.collection import teaching_seeds
+from distill.demos.collection import teaching_seeds, unplayed
 from distill.demos.file import adding_to, save_demonstrations
 from distill.demos.settings import PlaySettings
 from distill.settings import Settings
@@ -46,7 +46,7 @@ def play(settings: PlaySettings, out: Path) -> list[Demonstration]:
     task = Task(settings.task)
     seeds = teaching_seeds(task, Settings(episodes=settings.episodes, seed=settings.seed))
     with adding_to(out, task) as played, suppress(_Quit), _window(task.id):
-        for seed in seeds[len(played) :]:
+        for seed in unplayed(seeds, played).values():
             game, title = Game(task, seed), f"Episode {len(played) + 1} of {len(seeds)}"
             failure = _play_episode(game, title)
             played.append(game.record(settings.player, failure=failure))
@@ -60,10 +60,11 @@ def play(settings: PlaySettings, out: Path) -> list[Demonstration]:
 def _play_episode(game: Game, title: str) -> str | None:
     """Returns why the episode failed, if the player gave up."""
     while not game.ended:
-        _show(game, f"{title}. Step {game.map.steps}, carrying {load_name(game.map.carrying)}.")
+        load = load_name(game.map.carrying, game.map.own)
+        _show(game, f"{title}. Step {game.map.steps}, carrying {load}.")
         if (key := _next_key()) == pygame.K_g:
             return "the player gave up"
-        if key in KEYS:
+        if KEYS.get(key, cells.NUM_ACTIONS) < game.num_actions:
             game.act(KEYS[key])
     return None
 

@@ -74,8 +74,18 @@ def choose(
     return memory, Choice(action, percept, prediction)
 
 
+def bar(noise: jax.Array, num_actions: int) -> jax.Array:
+    """`noise` under which no action that the task lacks is ever sampled."""
+    return jnp.where(jnp.arange(NUM_ACTIONS) < num_actions, noise, -jnp.inf)
+
+
 def choose_seeded(
-    params: Params, memory: Memory, observation: Observation, seeds: jax.Array, temperature: float
+    params: Params,
+    memory: Memory,
+    observation: Observation,
+    seeds: jax.Array,
+    temperature: float,
+    num_actions: int = NUM_ACTIONS,
 ) -> tuple[Memory, jax.Array]:
     """How a trained student acts. The randomness depends only on each episode's seed and step.
 
@@ -85,5 +95,5 @@ def choose_seeded(
     noise = jax.vmap(lambda key: jax.random.gumbel(key, (NUM_ACTIONS,)))(keys)
     visits = jax.vmap(lambda trail: visits_at(trail, 0, 0))(memory.bearings.trail)
     warmed = temperature + jnp.minimum(_WARMING * visits, _MAX_WARMING)
-    memory, choice = choose(params, memory, observation, noise, warmed[:, None])
+    memory, choice = choose(params, memory, observation, bar(noise, num_actions), warmed[:, None])
     return memory, choice.action

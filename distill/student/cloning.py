@@ -26,21 +26,27 @@ class CloneState(NamedTuple):
     key: jax.Array
 
 
-def clone(params: Params, data: Trajectories, settings: Settings) -> Params:
-    """`params` after `settings.clone_updates` steps of cloning."""
-    for clones, _ in cloning_updates([(params, data, settings.seed)], settings):
+def clone(
+    params: Params, data: Trajectories, settings: Settings, reward_scale: float | None = None
+) -> Params:
+    """`params` after `settings.clone_updates` steps of cloning. See `rewards` for the scale."""
+    for clones, _ in cloning_updates([(params, data, settings.seed)], settings, reward_scale):
         (params,) = clones
     return params
 
 
 def cloning_updates(
-    pupils: Sequence[tuple[Params, Trajectories, int]], settings: Settings
+    pupils: Sequence[tuple[Params, Trajectories, int]],
+    settings: Settings,
+    reward_scale: float | None = None,
 ) -> Iterator[tuple[list[Params], list[jax.Array]]]:
     """Clones each (parameters, data, seed) together. Yields parameters and losses at each step."""
     settings = settings.for_learning()
     states = [_first_state(params, jax.random.key(seed), settings) for params, _, seed in pupils]
     streams = [
-        stream_unrolls(data, settings.unroll, settings.clone_batch, settings.discount, seed)
+        stream_unrolls(
+            data, settings.unroll, settings.clone_batch, settings.discount, seed, reward_scale
+        )
         for _, data, seed in pupils
     ]
     for _ in range(settings.clone_updates):

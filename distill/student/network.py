@@ -12,7 +12,8 @@ from distill.world import cells
 Params = Any
 
 WIN = 1.0
-"""What a win is worth in training, however long it took: the discount rewards speed.
+"""What a win is worth in training on MiniGrid's rewards, however long it took: the discount
+rewards speed. It is also the most that a state can be worth.
 
 MiniGrid's own reward shrinks with time. Under it a late win falls short of the value expected,
 while a time limit bootstraps and does not, so PPO can learn to keep away from the goal.

@@ -14,7 +14,14 @@ from distill.world.interface import Observation
 from distill.world.rules import interact
 from distill.world.sight import view_offsets
 
-_PLANES = ((cells.UNSEEN,), (cells.WALL,), (cells.LAVA,), cells.SHUT_DOORS, cells.ITEMS)
+# Each sort of a task's own object shows as a pair of planes that nothing else lights together.
+_PLANES = (
+    (cells.UNSEEN,),
+    (cells.WALL, cells.OWN_OBSTACLE, cells.OWN_WALL),
+    (cells.LAVA, cells.OWN_FLOOR, cells.OWN_ITEM),
+    (*cells.SHUT_DOORS, cells.OWN_FLOOR, cells.OWN_WALL),
+    (*cells.ITEMS, cells.OWN_ITEM, cells.OWN_OBSTACLE),
+)
 _PLANE_BITS = np.array([sum(1 << kind for kind in kinds) for kinds in _PLANES])
 _THRESHOLDS = (0, 1, 3)  # Beside, near, and out of a sideways view.
 _NO_ACTION = cells.NUM_ACTIONS
@@ -74,7 +81,8 @@ def _futile(view: jax.Array) -> jax.Array:
     new_front, _ = interact(actions, front, _held(view).astype(jnp.uint16))
     is_interaction = (actions >= cells.PICK_UP) & (actions <= cells.TOGGLE)
     is_bump = (actions == cells.FORWARD) & ~cells.is_any(front, cells.ENTERABLE)
-    return is_bump | (is_interaction & (new_front == front))
+    is_by_base_rules = ~cells.is_any(front, cells.OWN) & ~cells.is_any(_held(view), cells.OWN)
+    return is_bump | (is_interaction & is_by_base_rules & (new_front == front))
 
 
 def _held(view: jax.Array) -> jax.Array:
@@ -86,7 +94,7 @@ def _front(view: jax.Array) -> jax.Array:
 
 
 def _describe(code: jax.Array) -> list[jax.Array]:
-    is_coloured = cells.is_any(code, (*cells.ITEMS, *cells.DOORS, cells.FLOOR))
+    is_coloured = cells.is_any(code, (*cells.ITEMS, *cells.DOORS, cells.FLOOR, *cells.OWN))
     return [
         jnp.arange(cells.NUM_KINDS) == cells.kind_of(code),
         (jnp.arange(len(cells.COLOURS)) == cells.colour_of(code)) & is_coloured,

@@ -11,7 +11,8 @@ import optax
 
 from distill.settings import Settings
 from distill.student.acting import Choice
-from distill.student.network import WIN, Params, predict
+from distill.student.network import Params, predict
+from distill.student.rewards import training_rewards
 from distill.student.rollout import Rollout
 
 # The step size is applied by hand: it depends on the budget, which a resumed run may raise.
@@ -42,7 +43,11 @@ class Losses(NamedTuple):
 
 
 def estimate_advantages(
-    rollout: Rollout, last_value: jax.Array, discount: float, gae_lambda: float
+    rollout: Rollout,
+    last_value: jax.Array,
+    discount: float,
+    gae_lambda: float,
+    reward_scale: float | None = None,
 ) -> jax.Array:
     """GAE `[T, B]`. A time limit ends the trace but, unlike a termination, still bootstraps."""
     import rlax
@@ -50,14 +55,20 @@ def estimate_advantages(
     values = jnp.concatenate([rollout.choice.prediction.value, last_value[None]])
     discounts, lambdas = discount * ~rollout.terminated, gae_lambda * ~rollout.truncated
     estimate = jax.vmap(rlax.truncated_generalized_advantage_estimation, in_axes=1, out_axes=1)
-    rewards = jnp.where(rollout.terminated & (rollout.reward > 0), WIN, rollout.reward)
+    rewards = training_rewards(rollout.reward, rollout.won, reward_scale)
     return estimate(rewards, discounts, lambdas, values) * rollout.is_real
 
 
 def make_batch(
-    rollout: Rollout, last_value: jax.Array, hidden: jax.Array, settings: Settings
+    rollout: Rollout,
+    last_value: jax.Array,
+    hidden: jax.Array,
+    settings: Settings,
+    reward_scale: float | None = None,
 ) -> Batch:
-    advantage = estimate_advantages(rollout, last_value, settings.discount, settings.gae_lambda)
+    advantage = estimate_advantages(
+        rollout, last_value, settings.discount, settings.gae_lambda, reward_scale
+    )
     normalised = jax.nn.standardize(advantage, axis=None, epsilon=1e-10)
     value_target = rollout.choice.prediction.value + advantage
     return Batch(rollout.choice, normalised, value_target, rollout.is_real, hidden[None])

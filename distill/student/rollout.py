@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from distill.student.acting import Choice, Memory, choose, first_memory, forget
+from distill.student.acting import Choice, Memory, bar, choose, first_memory, forget
 from distill.student.network import Params
 from distill.world.cells import NUM_ACTIONS
 from distill.world.interface import IDLE, World
@@ -21,6 +21,8 @@ class Actors(NamedTuple):
     state: Any
     memory: Memory
     has_ended: jax.Array
+    earned: jax.Array
+    """The sum of each episode's rewards so far."""
 
 
 class Rollout(NamedTuple):
@@ -30,15 +32,18 @@ class Rollout(NamedTuple):
     reward: jax.Array
     terminated: jax.Array
     truncated: jax.Array
+    won: jax.Array
     is_real: jax.Array
     """False for the extra step after an episode's end."""
+    earned: jax.Array
+    """In the episode so far, this step included."""
 
 
 def start_actors(
     params: Params, world: World, levels: jax.Array, size: int, key: jax.Array
 ) -> Actors:
     state = world.reset(jax.random.choice(key, levels, (size,)))
-    return Actors(state, first_memory(params, size), jnp.zeros(size, bool))
+    return Actors(state, first_memory(params, size), jnp.zeros(size, bool), jnp.zeros(size))
 
 
 def roll_out(
@@ -47,7 +52,7 @@ def roll_out(
     """`length` steps on levels drawn from `levels`, and the value of the state after the last."""
     shape = (length, len(actors.has_ended))
     action_key, level_key = jax.random.split(key)
-    noise = jax.random.gumbel(action_key, (*shape, NUM_ACTIONS))
+    noise = bar(jax.random.gumbel(action_key, (*shape, NUM_ACTIONS)), world.num_actions)
     fresh = jax.random.choice(level_key, levels, shape)
 
     def advance(actors: Actors, drawn: tuple[jax.Array, jax.Array]) -> tuple[Actors, Rollout]:
@@ -57,8 +62,10 @@ def roll_out(
         terminated, truncated = outcome.terminated & is_real, outcome.truncated & is_real
         state = world.restart(state, actors.has_ended, fresh)
         memory = memory._replace(bearings=forget(memory.bearings, actors.has_ended))
-        step = Rollout(choice, outcome.reward * is_real, terminated, truncated, is_real)
-        return Actors(state, memory, terminated | truncated), step
+        reward, won = outcome.reward * is_real, outcome.won & is_real
+        earned = (actors.earned + reward) * is_real
+        step = Rollout(choice, reward, terminated, truncated, won, is_real, earned)
+        return Actors(state, memory, terminated | truncated, earned), step
 
     actors, rollout = jax.lax.scan(advance, actors, (noise, fresh))
     _, last = choose(params, actors.memory, world.observe(actors.state), noise[0])

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from distill.demos.trajectories import Trajectories
-from distill.student.network import WIN
+from distill.student.rewards import discounted_returns
 from distill.world.interface import Observation
 from distill.world.jitted import stack
 from distill.world.missions import encode_mission
@@ -23,10 +23,15 @@ class Unroll(NamedTuple):
 
 
 def stream_unrolls(
-    data: Trajectories, length: int, size: int, discount: float, seed: int
+    data: Trajectories,
+    length: int,
+    size: int,
+    discount: float,
+    seed: int,
+    reward_scale: float | None = None,
 ) -> Iterator[Unroll]:
     ends = np.cumsum(data.lengths)
-    starts, returns = ends - data.lengths, discounted_returns(data, discount)
+    starts, returns = ends - data.lengths, discounted_returns(data, discount, reward_scale)
     codes = stack([encode_mission(str(mission)) for mission in data.missions])
     draws = _draw_forever(data.weights, np.random.default_rng(seed))
     pending = [np.zeros(0, int)] * size
@@ -41,16 +46,6 @@ def stream_unrolls(
         missions = type(codes)(*(part[data.mission_ids[owners]] for part in codes))
         observations = Observation(data.views[steps], missions)
         yield Unroll(observations, steps == starts[owners], data.actions[steps], returns[steps])
-
-
-def discounted_returns(data: Trajectories, discount: float) -> np.ndarray:
-    """The return from each step to the win that ends its trajectory, float32 `[S]`."""
-    returns, ends = data.rewards.astype(np.float32), np.cumsum(data.lengths) - 1
-    returns[ends] = WIN
-    for back in range(1, data.lengths.max()):
-        steps = ends[data.lengths > back] - back
-        returns[steps] += discount * returns[steps + 1]
-    return returns
 
 
 def _draw_forever(weights: np.ndarray, rng: np.random.Generator) -> Iterator[int]:

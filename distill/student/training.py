@@ -17,12 +17,13 @@ from distill.student.evaluation import evaluate_each
 from distill.student.network import Params
 from distill.student.policy import CLONE_FILE, POLICY_FILE, Policy, save_policy
 from distill.student.together import for_each
-from distill.student.tuning import TuningState, keep_best, start_tuning, tune_round
+from distill.student.tuning import TuningState, keep_best, start_tuning, tune_round, with_actors
 from distill.world.hosted import HostedWorld
 from distill.world.interface import World
 from distill.world.splits import Splits
 from distill.world.tasks import Task
 from nlrl.experiment.devices import default_device
+from nlrl.experiment.errors import UserError
 from nlrl.experiment.metrics import MetricsLog
 from nlrl.experiment.progress import ProgressBar
 from nlrl.experiment.run_folder import RunFolder
@@ -51,6 +52,10 @@ class Run(Protocol):
     def splits(self) -> Splits: ...
     @property
     def world(self) -> World: ...
+    @property
+    def test_world(self) -> World: ...
+    @property
+    def reward_scale(self) -> float | None: ...
     def progress(self, title: str, total: int, done: int = 0) -> ProgressBar: ...
 
 
@@ -69,10 +74,13 @@ class _Student:
         return self.updates * self.run.settings.update_steps
 
     def save(self) -> None:
-        folder, state = self.run.folder, self.state
-        folder.checkpoints.save(self.steps, state)
+        run, state = self.run, self.state
+        _require_finite(state.learner.params, "--learning-rate")
+        history = run.world.history() if isinstance(run.world, HostedWorld) else None
+        run.folder.save(self.steps, state._asdict() | ({"history": history} if history else {}))
         for name, params in (CLONE_FILE, state.cloned_params), (POLICY_FILE, state.best_params):
-            save_policy(folder.path / name, Policy(params, self.run.settings.temperature))
+            policy = Policy(params, run.settings.temperature, run.task.num_actions, run.task.legend)
+            save_policy(run.folder.path / name, policy)
 
 
 def train(runs: Sequence[Run]) -> None:
@@ -94,28 +102,53 @@ def _clone(runs: Sequence[Run]) -> list[Params]:
     if not settings.clone_updates:
         return firsts
     pupils = [(p, run.trajectories, run.settings.seed) for p, run in zip(firsts, runs, strict=True)]
-    updates = cloning_updates(pupils, settings)
+    updates = cloning_updates(pupils, settings, runs[0].reward_scale)
     with runs[0].progress("cloning", settings.clone_updates) as bar, ThreadPoolExecutor() as spare:
         for done, (clones, losses) in enumerate(updates, 1):
             if done == _REPORT_EVERY and settings.total_updates:
                 # A round of no updates compiles PPO on an idle core. Any fault will come again.
-                _hand_to(spare, _round, runs, [start_tuning(params) for params in clones], 0)
+                firsts = [_first_state(*pair) for pair in zip(runs, clones, strict=True)]
+                _hand_to(spare, _round, runs, firsts, 0)
             if done % _REPORT_EVERY == 0 or done == settings.clone_updates:
+                _require_finite(losses, "--clone-learning-rate")
                 bar.update(done, f"loss {np.mean(jax.device_get(losses)):.3f}")
+    _require_finite(clones, "--clone-learning-rate")
     return clones
+
+
+def _require_finite(tree: Any, flag: str) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(tree))):
+        raise UserError(f"Training diverged, and nothing of that is saved. Try a lower {flag}.")
 
 
 def _first_params(run: Run) -> Params:
     return init_params(jax.random.key(run.settings.seed), run.settings.width, run.task.view_size)
 
 
-def _enrol(run: Run, clone: Params | None, keep_open: Callable[[Any], MetricsLog]) -> _Student:
+def _first_state(run: Run, params: Params, updates: Any = 0) -> TuningState:
+    state = start_tuning(params)._replace(updates=np.int32(updates))
+    member, shared = (state, jax.random.key(run.settings.seed)), (run.world, run.splits.training)
+    return for_each(with_actors, [member], *shared, envs=run.settings.envs)[0]
+
+
+def _resumed_state(run: Run) -> TuningState:
     checkpoints = run.folder.checkpoints
+    stored = checkpoints.load()
+    first = _first_state(run, _first_params(run), stored["updates"])._asdict()
+    # A checkpoint of an earlier release holds no actors, and so goes on with new episodes.
+    loaded = checkpoints.load({name: first.get(name, stored[name]) for name in stored})
+    if history := loaded.pop("history", None):
+        assert isinstance(run.world, HostedWorld)
+        run.world.play_again(**history)
+    return TuningState(**first | loaded)
+
+
+def _enrol(run: Run, clone: Params | None, keep_open: Callable[[Any], MetricsLog]) -> _Student:
     if clone is None:
-        state = checkpoints.load(start_tuning(_first_params(run)))
+        state = _resumed_state(run)
         steps = int(state.updates) * run.settings.update_steps
     else:
-        state, steps = start_tuning(clone), -1
+        state, steps = _first_state(run, clone), -1
     log = MetricsLog(run.folder.path, "steps", steps, run.settings.wandb_project)
     return _Student(run, state, keep_open(log))
 
@@ -148,12 +181,13 @@ def _in_rounds(
     students: Sequence[_Student], spare: Executor
 ) -> Iterator[tuple[Sequence[_Student], list[_Metrics]]]:
     """Those that a round has moved on, and its metrics. `spare` is by then at the next round."""
-    # Farama's environments hold one batch of episodes at a time.
+    # A checkpoint reads Farama's environments, so they may not run ahead of it.
     may_overlap, ahead = not isinstance(students[0].run.world, HostedWorld), None
     while moved := students:
         rounds = (ahead or _hand_to(spare, _tune, moved)).result()
         for student, (tuned, _) in zip(moved, rounds, strict=True):
-            student.state = student.state._replace(learner=tuned.learner, updates=tuned.updates)
+            best = {name: getattr(student.state, name) for name in ("best_params", "best_return")}
+            student.state = tuned._replace(**best)
         if (students := _unfinished(moved)) and may_overlap:
             ahead = _hand_to(spare, _tune, students)
         yield moved, [metrics for _, metrics in rounds]
@@ -183,15 +217,21 @@ def _round(runs: Sequence[Run], states: Sequence[TuningState], stride: int) -> l
         for run, state in zip(runs, states, strict=True)
     ]
     shared = total, runs[0].world, runs[0].splits.training
-    return for_each(tune_round, members, *shared, settings=settings)
+    return for_each(
+        tune_round, members, *shared, settings=settings, reward_scale=runs[0].reward_scale
+    )
 
 
 def _validate(students: Sequence[_Student], metrics: Sequence[_Metrics]) -> None:
     run, params = students[0].run, [each.state.learner.params for each in students]
     levels = run.splits.validation
     step_limit = _VALIDATION_STEPS_A_LAYOUT * len(levels)
-    played = evaluate_each(params, run.world, levels, run.settings.temperature, step_limit)
-    for student, returns, others in zip(students, played, metrics, strict=True):
+    played = evaluate_each(params, run.test_world, levels, run.settings.temperature, step_limit)
+    for student, (returns, _), others in zip(students, played, metrics, strict=True):
         student.state = keep_best(student.state, returns.mean())
         row = {"validation_return": returns.mean(), "validation_episodes": len(returns), **others}
-        student.log.write(student.steps, {name: float(value) for name, value in row.items()})
+        values = {name: float(value) for name, value in row.items()}
+        if np.isnan(values.get("training_return", 0)):
+            del values["training_return"]
+        _require_finite(values, "--learning-rate")
+        student.log.write(student.steps, values)

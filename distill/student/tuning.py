@@ -15,13 +15,15 @@ from distill.world.interface import World
 
 
 class TuningState(NamedTuple):
-    """All that a checkpoint holds. Each round starts new episodes, so none is kept here."""
+    """All that a checkpoint holds."""
 
     learner: Learner
     updates: jax.Array
     best_params: Params
     best_return: jax.Array
     cloned_params: Params
+    actors: Actors | None = None
+    """The episodes under way. They outlast a round, so its length changes nothing."""
 
 
 class _Carry(NamedTuple):
@@ -45,7 +47,17 @@ def keep_best(state: TuningState, validation_return: jax.Array) -> TuningState:
     )
 
 
-@functools.partial(jax.jit, static_argnames="settings")
+def with_actors(
+    state: TuningState, key: jax.Array, world: World, levels: jax.Array, envs: int
+) -> TuningState:
+    """`state`, with `envs` new episodes if it has none under way."""
+    if state.actors is not None:
+        return state
+    key = jax.random.fold_in(jax.random.split(key)[0], state.updates)
+    return state._replace(actors=start_actors(state.learner.params, world, levels, envs, key))
+
+
+@functools.partial(jax.jit, static_argnames=("settings", "reward_scale"))
 def tune_round(
     state: TuningState,
     key: jax.Array,
@@ -54,25 +66,35 @@ def tune_round(
     world: World,
     levels: jax.Array,
     settings: Settings,
+    reward_scale: float | None = None,
 ) -> tuple[TuningState, dict[str, jax.Array]]:
-    """Updates on `levels` until `until` of the run's `total` are done, and their mean metrics."""
-    start_key, update_key = jax.random.split(jax.random.fold_in(key, state.updates))
+    """Updates on `levels` until `until` of the run's `total` are done, and their mean metrics.
+
+    `training_return` is NaN if no episode ended.
+    """
+    state, update_key = (
+        with_actors(state, key, world, levels, settings.envs),
+        jax.random.split(key)[1],
+    )
 
     def update(index: jax.Array, carry: _Carry) -> _Carry:
         (learner, actors, sums), params = carry, carry.learner.params
         act_key, learn_key = jax.random.split(jax.random.fold_in(update_key, index))
         after, rollout, value = roll_out(params, world, levels, actors, settings.unroll, act_key)
-        batch = make_batch(rollout, value, actors.memory.hidden, settings)
+        batch = make_batch(rollout, value, actors.memory.hidden, settings, reward_scale)
         step_size = settings.learning_rate * (1 - index / total)
         learner, losses = ppo_update(learner, batch, step_size, learn_key, settings)
-        episodes = jnp.sum(rollout.terminated | rollout.truncated)
-        metrics = {**losses._asdict(), "reward": rollout.reward.sum(), "episodes": episodes}
+        ended = rollout.terminated | rollout.truncated
+        metrics = {
+            **losses._asdict(),
+            "earned": rollout.earned.sum(where=ended),
+            "episodes": ended.sum(),
+        }
         return _Carry(learner, after, optax.tree.add(sums, metrics))
 
-    actors = start_actors(state.learner.params, world, levels, settings.envs, start_key)
-    zeros = dict.fromkeys([*Losses._fields, "reward", "episodes"], jnp.float32(0))
-    first = _Carry(state.learner, actors, zeros)
-    learner, _, sums = jax.lax.fori_loop(state.updates, until, update, first)
+    zeros = dict.fromkeys([*Losses._fields, "earned", "episodes"], jnp.float32(0))
+    first = _Carry(state.learner, state.actors, zeros)  # type: ignore[arg-type]
+    learner, actors, sums = jax.lax.fori_loop(state.updates, until, update, first)
     means = {name: sums[name] / (until - state.updates) for name in Losses._fields}
-    means["training_return"] = sums["reward"] / sums["episodes"].clip(1)
-    return state._replace(learner=learner, updates=jnp.int32(until)), means
+    means["training_return"] = sums["earned"] / sums["episodes"]
+    return state._replace(learner=learner, updates=jnp.int32(until), actors=actors), means

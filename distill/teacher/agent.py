@@ -59,6 +59,8 @@ class _Agent:
         situation = self._situation()
         interaction, subgoal = self._teacher.decide(situation)
         if interaction is not None:
+            if interaction >= self._game.num_actions:
+                raise GaveUp(f"it chose {cells.ACTION_NAMES[interaction]}, which the task lacks")
             self._game.act(interaction)
         if subgoal != situation.subgoal and not self._game.ended:
             self.subgoals.append(Subgoal(step=self._map.steps, text=subgoal))

@@ -1,5 +1,7 @@
 """The record of one episode. Its fields are those of a line in a demonstration file."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Self
 
@@ -7,7 +9,8 @@ import pydantic
 from pydantic import Field, NonNegativeInt
 
 from distill.settings import MAX_ACTIONS
-from distill.teacher.names import ACTION_NAMES, one_line
+from distill.teacher.names import one_line
+from distill.world.cells import ACTION_NAMES
 from nlrl.experiment.errors import UserError
 
 _ACTION_SPELLINGS = {
@@ -83,6 +86,8 @@ class Demonstration(Record, frozen=True):
     seed: LevelSeed
     player: Label
     episode_return: float = Field(validation_alias="return", serialization_alias="return")
+    won: bool | None = None
+    """Whether it met the task. Loading a file sets this from the replay."""
     actions: Actions
     waypoints: tuple[Stop, ...] = ()
     subgoals: tuple[Subgoal, ...] = ()
@@ -94,7 +99,7 @@ class Demonstration(Record, frozen=True):
 
     @property
     def solved(self) -> bool:
-        return self.episode_return > 0
+        return self.episode_return > 0 if self.won is None else self.won
 
     @pydantic.model_validator(mode="after")
     def _steps_lie_in_the_episode(self) -> Self:
@@ -102,6 +107,15 @@ class Demonstration(Record, frozen=True):
         if max(steps, default=0) > len(self.actions):
             raise ValueError("a waypoint or sub-goal comes after the last action")
         return self
+
+
+def digest(episodes: Iterable[Demonstration]) -> str:
+    """Of all that augmentation reads, and of who gets the credit for it."""
+    read = [
+        [e.player, e.seed, e.actions, [[w.step, w.point, w.face] for w in e.waypoints]]
+        for e in episodes
+    ]
+    return hashlib.sha256(json.dumps(read).encode()).hexdigest()
 
 
 def checked_demonstrations(given: Iterable[Demonstration]) -> list[Demonstration]:

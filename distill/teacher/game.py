@@ -5,7 +5,8 @@ from typing import Any
 
 from distill.teacher.demonstration import Demonstration
 from distill.teacher.memory import Map
-from distill.world import cells
+from distill.world.levels import Level
+from distill.world.session import Session, checked_step
 from distill.world.tasks import Task, checked_seed
 
 
@@ -13,19 +14,23 @@ class Game:
     def __init__(self, task: Task, seed: int) -> None:
         if not isinstance(task, Task):
             raise TypeError(f"Expected a distill.Task, not {task!r:.60}.")
-        self._task, self._seed, self._env = task, checked_seed(seed), task.make_env()
-        observation, _ = self._env.reset(seed=self._seed)
-        self.mission: str = observation["mission"]
-        self.map = Map(cells.from_image(observation["image"]))
+        self._task, self._seed, self._session = task, checked_seed(seed), task.new_session()
+        with task.refusing():
+            self._session.start(Level(self._seed))
+        self.mission, self.num_actions = self._session.mission, task.num_actions
+        self.map = Map(self._session.view, task.legend.own)
         self.actions: list[int] = []
-        self.total_reward, self.ended = 0.0, False
+        self.total_reward, self.ended, self.won = 0.0, False, False
 
     def act(self, action: int) -> None:
-        observation, reward, terminated, truncated, _ = self._env.step(action)
-        self.map.update(action, cells.from_image(observation["image"]))
+        # An earlier release stored actions that a task lacks, and those must still replay.
+        step_by = checked_step if action < self.num_actions else Session.step
+        with self._task.refusing():
+            step = step_by(self._session, action)
+        self.map.update(action, self._session.view)
         self.actions.append(action)
-        self.total_reward += float(reward)
-        self.ended = terminated or truncated
+        self.total_reward += step.reward
+        self.ended, self.won = step.terminated or step.truncated, step.won
 
     def act_all(self, actions: Iterable[int]) -> None:
         """Takes `actions` until the episode ends."""
@@ -40,6 +45,7 @@ class Game:
             seed=self._seed,
             player=player,
             episode_return=self.total_reward,
+            won=self.won,
             actions=tuple(self.actions),
             **notes,
         )

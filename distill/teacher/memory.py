@@ -1,16 +1,19 @@
 """The agent's map: every view so far, overlaid, in coordinates relative to the start."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from distill.world import cells
+from distill.world.legend import OwnObject
 from distill.world.sight import spread_light, view_offsets
 
 Point = tuple[int, int]
 NORTH = 3
+
+_SCENERY = {cells.EMPTY, cells.cell(cells.WALL, cells.COLOURS.index("grey")), cells.LAVA}
 
 _spread_light = functools.cache(spread_light)
 
@@ -49,12 +52,16 @@ def neighbours(point: Point) -> list[Point]:
 class Map:
     """What the agent knows. It is built from views and actions, and from nothing else."""
 
-    def __init__(self, view: np.ndarray) -> None:
+    def __init__(self, view: np.ndarray, own: Mapping[int, OwnObject] = {}) -> None:
+        self.own = own
+        """What the task calls its own objects."""
         self.pose = Pose()
         self.carrying = cells.EMPTY
         self.steps = 0
         self.cells: dict[Point, int] = {self.pose.point: cells.EMPTY}
         self.first_seen: dict[Point, int] = {self.pose.point: 0}
+        self.things: set[Point] = set()
+        """Where it has seen anything that could tell it what to do, as a cue does."""
         self.last_opening = 0
         """The step at which the agent last opened a door."""
         self.view_size = len(view)
@@ -107,6 +114,9 @@ class Map:
             elif code != cells.UNSEEN:
                 point = self.pose.point_at(ahead, right)
                 self.cells[point] = code
-                self.first_seen.setdefault(point, self.steps)
+                if point not in self.first_seen:
+                    self.first_seen[point] = self.steps
+                    if code not in _SCENERY:
+                        self.things.add(point)
                 in_view.append(point)
         self.in_view = frozenset(in_view)

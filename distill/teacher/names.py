@@ -1,10 +1,12 @@
 """The words for cells, actions and faults, as models and people read and write them."""
 
+from collections.abc import Mapping
+
 import pydantic
 
 from distill.world import cells
+from distill.world.legend import OwnObject
 
-ACTION_NAMES = ("left", "right", "forward", "pickup", "drop", "toggle", "done")
 HEADING_NAMES = ("east", "south", "west", "north")
 
 _CELL_NAMES = {
@@ -23,14 +25,17 @@ _CELL_NAMES = {
 }
 
 
-def cell_name(code: int) -> str:
+def cell_name(code: int, own: Mapping[int, OwnObject] = {}) -> str:
+    """`own` is that of the task's `Legend`."""
+    if code in own:
+        return one_line(own[code].name)
     colour = cells.COLOURS[cells.colour_of(code)]
     return _CELL_NAMES.get(cells.kind_of(code), "{} object").format(colour)
 
 
-def load_name(carrying: int) -> str:
+def load_name(carrying: int, own: Mapping[int, OwnObject] = {}) -> str:
     """What the agent carries, to follow the word "carrying"."""
-    return "nothing" if carrying == cells.EMPTY else f"the {cell_name(carrying)}"
+    return "nothing" if carrying == cells.EMPTY else f"the {cell_name(carrying, own)}"
 
 
 def one_line(text: str) -> str:

@@ -82,7 +82,10 @@ class _Planner:
         """Picks up an item that cuts off one of `points`, and holds it until hands are needed."""
         cut_off = [point for point in points if point not in self._facing]
         beside = {near for point in cut_off for near in neighbours(point)}
-        return self._use_nearest(beside & set(self._map.points_of(*cells.ITEMS)), cells.PICK_UP)
+        # A box in the way may hold the key, and opening it also takes it out of the way.
+        boxes = [point for point in self._boxes_to_search() if point in beside]
+        items = beside & set(self._map.points_of(*cells.ITEMS, cells.OWN_ITEM))
+        return self._use_nearest(boxes) or self._use_nearest(items, cells.PICK_UP)
 
     def _fetch_key(self) -> _Move | None:
         wanted = self._wanted_keys()
@@ -90,9 +93,11 @@ class _Planner:
         return self._use_nearest(keys, cells.PICK_UP)
 
     def _search_box(self) -> _Move | None:
+        return self._use_nearest(self._boxes_to_search()) if self._wanted_keys() else None
+
+    def _boxes_to_search(self) -> list[Point]:
         """Opening a box destroys it, so this spares those that the mission names."""
-        boxes = [point for point in self._map.points_of(cells.BOX) if not self._is_named(point)]
-        return self._use_nearest(boxes) if self._wanted_keys() else None
+        return [point for point in self._map.points_of(cells.BOX) if not self._is_named(point)]
 
     def _explore(self) -> _Move | None:
         """Depth first: what the last opened door revealed comes before anything older."""

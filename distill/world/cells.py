@@ -14,18 +14,24 @@ import numpy as np
 UNSEEN, EMPTY, WALL, FLOOR, OPEN_DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)
 CLOSED_DOOR, LOCKED_DOOR = 11, 12
 NUM_KINDS = 13
+MINIGRID_KINDS = (*range(10), CLOSED_DOOR, LOCKED_DOOR)
+
+# A task's own objects go by what they do. `legend.Legend` has what they are.
+OWN = OWN_FLOOR, OWN_ITEM, OWN_OBSTACLE, OWN_WALL = 10, 13, 14, 15
+_STAND_INS = {OWN_FLOOR: FLOOR, OWN_ITEM: BALL, OWN_OBSTACLE: BOX, OWN_WALL: WALL}
 
 COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")
 
 ITEMS = (KEY, BALL, BOX)
 SHUT_DOORS = (CLOSED_DOOR, LOCKED_DOOR)
 DOORS = (OPEN_DOOR, *SHUT_DOORS)
-OPAQUE = (WALL, *SHUT_DOORS)
-OPEN = (EMPTY, FLOOR, OPEN_DOOR)
+OPAQUE = (WALL, OWN_WALL, *SHUT_DOORS)
+OPEN = (EMPTY, FLOOR, OWN_FLOOR, OPEN_DOOR)
 ENTERABLE = (*OPEN, GOAL, LAVA)
 
 LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
 NUM_ACTIONS = 7
+ACTION_NAMES = ("left", "right", "forward", "pickup", "drop", "toggle", "done")
 
 # A step ahead for each of Farama's directions: east, south, west, north. y grows southwards.
 AHEAD = ((1, 0), (0, 1), (-1, 0), (0, -1))
@@ -48,22 +54,24 @@ def is_any(code: Any, kinds: tuple[int, ...]) -> Any:
     return functools.reduce(operator.or_, [kind_of(code) == kind for kind in kinds])
 
 
-def from_image(image: np.ndarray) -> np.ndarray:
-    """Codes `[...]` for Farama's (type, colour, state) triples `[..., 3]`."""
-    kind, colour, state = image[..., 0], image[..., 1], image[..., 2]
-    is_shut = (kind == OPEN_DOOR) & (state > 0)
-    return cell(np.where(is_shut, CLOSED_DOOR - 1 + state, kind), colour).astype(np.uint8)
+def is_image(image: np.ndarray) -> bool:
+    """Whether it has the shape and type of a view: integers `[n, n, 3]`, with n odd."""
+    is_square = image.ndim == 3 and image.shape[1:] == (len(image), 3)
+    return is_square and len(image) % 2 == 1 and len(image) > 1 and image.dtype.kind in "iu"
 
 
 def to_image(codes: Any) -> Any:
-    """Farama's (type, colour, state) triples `[..., 3]` for codes `[...]`."""
+    """Farama's (type, colour, state) triples `[..., 3]` for codes `[...]`.
+
+    A task's own objects come out as the most alike of MiniGrid's. `Legend.to_image` is exact.
+    """
     return codes.__array_namespace__().take(_TRIPLES, codes, axis=0, mode="clip")
 
 
 def _triple(code: int) -> tuple[int, int, int]:
     if (kind := kind_of(code)) in SHUT_DOORS:
         return OPEN_DOOR, colour_of(code), kind - (CLOSED_DOOR - 1)
-    return kind, colour_of(code), 0
+    return _STAND_INS.get(kind, kind), colour_of(code), 0
 
 
 _TRIPLES = np.array([_triple(code) for code in range(256)], np.uint8)

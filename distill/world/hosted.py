@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
 
-from distill.world import cells
-from distill.world.interface import IDLE, Observation
+from distill.world.interface import IDLE, Observation, check_levels
 from distill.world.jitted import stack
-from distill.world.levels import Level, start_level
+from distill.world.levels import Level
 from distill.world.missions import encode_mission
 from distill.world.rules import Outcome
+from distill.world.session import Session
 from distill.world.tasks import Task
 
 
@@ -27,8 +26,33 @@ class HostedWorld:
 
     def __init__(self, task: Task, levels: Sequence[Level]) -> None:
         self._task, self._levels = task, levels
-        self._envs: list[gymnasium.Env] = []
-        self._latest: dict[int, dict[str, Any]] = {}
+        self._sessions: list[Session] = []
+        self._played: dict[int, tuple[int, list[int]]] = {}
+
+    @property
+    def num_actions(self) -> int:
+        return self._task.num_actions
+
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    def another(self) -> "HostedWorld":
+        """The same levels, for a second batch."""
+        return HostedWorld(self._task, self._levels)
+
+    def history(self) -> dict[str, np.ndarray]:
+        """Each episode's level `[B]` and actions so far `[B, T]`, padded with `IDLE`."""
+        levels, played = zip(*self._played.values(), strict=True)
+        actions = np.full((len(levels), max(map(len, played)) + 1), IDLE, np.int8)
+        for row, taken in zip(actions, played, strict=True):
+            row[: len(taken)] = taken
+        return {"levels": np.array(levels, np.int32), "actions": actions}
+
+    def play_again(self, levels: np.ndarray, actions: np.ndarray) -> None:
+        """Brings the environments to where they were at a `history`."""
+        self._restart_on_host(np.ones(len(levels), bool), levels)
+        for column in actions.T:
+            self._step_on_host(column)
 
     def reset(self, levels: jax.Array) -> Observation:
         return self.restart(None, jnp.ones(len(levels), bool), levels)
@@ -39,31 +63,38 @@ class HostedWorld:
         return io_callback(self._step_on_host, like, actions, ordered=True)
 
     def restart(self, state: Any, where: jax.Array, levels: jax.Array) -> Observation:
+        check_levels(levels, len(self))
         like = self._blank_observation(len(levels))
         return io_callback(self._restart_on_host, like, where, levels, ordered=True)
 
     def observe(self, state: Observation) -> Observation:
         return state
 
-    def _restart_on_host(self, where: jax.Array, levels: jax.Array) -> Observation:
-        indices = np.asarray(levels)
-        self._envs += [self._task.make_env() for _ in range(len(indices) - len(self._envs))]
-        for slot in np.flatnonzero(np.asarray(where)).tolist():
-            self._latest[slot] = start_level(self._envs[slot], self._levels[indices[slot]])
+    def _restart_on_host(self, where: Any, levels: Any) -> Observation:
+        indices, slots = np.asarray(levels).tolist(), np.flatnonzero(np.asarray(where)).tolist()
+        self._sessions += [self._task.new_session() for _ in indices[len(self._sessions) :]]
+        if len(slots) == len(indices):
+            self._played.clear()
+        for slot in slots:
+            if not 0 <= indices[slot] < len(self):
+                check_levels(indices[slot], len(self))
+            self._sessions[slot].start(self._levels[indices[slot]])
+            self._played[slot] = indices[slot], []
         return self._observe_on_host(len(indices))
 
-    def _step_on_host(self, actions: jax.Array) -> tuple[Observation, Any]:
-        rewards, terminated, truncated = outcome = _blank_outcome(len(actions))
+    def _step_on_host(self, actions: Any) -> tuple[Observation, Any]:
+        rewards, terminated, truncated, won = outcome = _blank_outcome(len(actions))
         for slot, action in enumerate(np.asarray(actions).tolist()):
             if action != IDLE:
-                result = self._envs[slot].step(action)
-                self._latest[slot], rewards[slot], terminated[slot], truncated[slot], _ = result
+                step = self._sessions[slot].step(action)
+                rewards[slot], terminated[slot], truncated[slot], won[slot] = step
+                self._played[slot][1].append(action)
         return self._observe_on_host(len(actions)), outcome
 
     def _observe_on_host(self, size: int) -> Observation:
-        latest = [self._latest[slot] for slot in range(size)]
-        views: Any = cells.from_image(np.array([seen["image"] for seen in latest]))
-        return Observation(views, stack([encode_mission(seen["mission"]) for seen in latest]))
+        sessions = self._sessions[:size]
+        views: Any = np.array([session.view for session in sessions])
+        return Observation(views, stack([encode_mission(each.mission) for each in sessions]))
 
     def _blank_observation(self, size: int) -> Observation:
         views: Any = np.zeros((size, self._task.view_size, self._task.view_size), np.uint8)
@@ -71,5 +102,5 @@ class HostedWorld:
 
 
 def _blank_outcome(size: int) -> Any:
-    blanks: Any = [np.zeros(size, dtype) for dtype in (np.float32, bool, bool)]
+    blanks: Any = [np.zeros(size, dtype) for dtype in (np.float32, bool, bool, bool)]
     return Outcome(*blanks)

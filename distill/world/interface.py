@@ -3,9 +3,11 @@
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 
 from distill.world.missions import MissionCode
 from distill.world.rules import Outcome
+from nlrl.experiment.errors import UserError
 
 IDLE = -1
 """An action for an environment whose results will not be read. A world may skip the work."""
@@ -13,7 +15,7 @@ IDLE = -1
 
 class Observation(NamedTuple):
     view: jax.Array
-    """uint8 `[..., size, size]` cell codes. `cells.to_image` gives Farama's image."""
+    """uint8 `[..., size, size]` cell codes. `task.legend.to_image` gives Farama's image."""
     mission: MissionCode
 
 
@@ -23,8 +25,19 @@ class World(Protocol):
     Nothing restarts by itself: an ended episode goes on as it does in Farama's environment.
     """
 
+    @property
+    def num_actions(self) -> int:
+        """The task has the first so many of MiniGrid's actions."""
+
+    def __len__(self) -> int:
+        """How many levels it has."""
+
     def reset(self, levels: jax.Array) -> Any:
-        """The state at the start of `levels`, int32 `[B]` indices into the world's list."""
+        """The state at the start of `levels`, int32 `[B]` indices into the world's list.
+
+        An index outside that is refused. The jitted world cannot raise inside `jit`, so there it
+        gives an empty level that ends at once with a reward of NaN.
+        """
 
     def step(self, state: Any, actions: jax.Array) -> tuple[Any, Outcome]: ...
 
@@ -32,3 +45,11 @@ class World(Protocol):
         """Resets the environments that `where`, bool `[B]`, picks out."""
 
     def observe(self, state: Any) -> Observation: ...
+
+
+def check_levels(levels: Any, count: int) -> None:
+    """Raises unless each is an index into `count` levels. Under `jit` they cannot be seen."""
+    if isinstance(levels, jax.core.Tracer):
+        return
+    if len(outside := np.setdiff1d(levels, np.arange(count))):
+        raise UserError(f"There is no level {outside[0]}: this world has 0 to {count - 1}.")

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from distill.world import rules
-from distill.world.interface import Observation
+from distill.world import cells, rules
+from distill.world.interface import Observation, check_levels
 from distill.world.layouts import Layout
 from distill.world.missions import MissionCode, encode_mission
 
@@ -33,7 +33,15 @@ class JittedWorld(struct.PyTreeNode):
         codes = stack([encode_mission(mission) for mission in missions])
         return jax.device_put(cls(starts, codes, layouts[0].ending))
 
+    @property
+    def num_actions(self) -> int:
+        return cells.NUM_ACTIONS
+
+    def __len__(self) -> int:
+        return len(self.starts.x)
+
     def reset(self, levels: jax.Array) -> Batch:
+        check_levels(levels, len(self))
         return Batch(_take(self.starts, levels), levels)
 
     def step(self, state: Batch, actions: jax.Array) -> tuple[Batch, rules.Outcome]:
@@ -59,4 +67,5 @@ def select_rows(where: jax.Array, chosen: Any, others: Any) -> Any:
 
 
 def _take(bank: Any, rows: jax.Array) -> Any:
-    return jax.tree.map(lambda column: column[rows], bank)
+    options: dict[str, Any] = {"mode": "fill", "fill_value": 0, "wrap_negative_indices": False}
+    return jax.tree.map(lambda column: column.at[rows].get(**options), bank)

@@ -87,7 +87,9 @@ def encode_grid(grid: Grid, targets: Sequence[objects.WorldObj] = ()) -> np.ndar
         if thing is None:
             return cells.EMPTY
         kind, colour, state = thing.encode()
-        code = cells.cell(cells.CLOSED_DOOR - 1 + state if state else kind, colour)
+        code = cells.cell(
+            cells.CLOSED_DOOR - 1 + state if state and kind == cells.OPEN_DOOR else kind, colour
+        )
         contents = encode(thing.contains) & 0xFF if kind == cells.BOX else 0
         return code | rules.TARGET * (thing in targets) | contents << 8
 
@@ -102,8 +104,10 @@ def _keeps_base_behaviour(env: gymnasium.Env, things: set[objects.WorldObj]) -> 
         and all(getattr(type(game), n) is getattr(MiniGridEnv, n) for n in _BASE_BEHAVIOUR)
         and type(game.grid) is Grid
         and game.agent_view_size == rules.VIEW_SIZE
+        and game.action_space == gymnasium.spaces.Discrete(cells.NUM_ACTIONS)
         and game.carrying is None
         and {type(thing) for thing in things} <= _KNOWN_OBJECTS
+        and all(thing.color in cells.COLOURS for thing in things)
         and not any(isinstance(thing.contains, objects.Box) for thing in things)
     )
 

@@ -10,9 +10,9 @@ from minigrid.envs.babyai.core.roomgrid_level import RoomGridLevel
 from distill.world import cells
 from distill.world.layouts import things_in
 
-# Walls, lava and goals keep their colours, so "the green goal" stays as it is.
-_FIXED_COLOUR = ("wall", "lava", "goal")
-_COLOUR_WORD = re.compile(rf"\b({'|'.join(cells.COLOURS)})\b(?! (?:{'|'.join(_FIXED_COLOUR)}))")
+# Walls, lava, goals and a task's own objects keep their colours, as in "the green goal".
+_RECOLOURED = frozenset({"key", "ball", "box", "door", "floor"})
+_FIXED = frozenset({"wall", "lava", "goal"})
 
 
 class Level(NamedTuple):
@@ -28,14 +28,22 @@ def start_level(env: gymnasium.Env, level: Level) -> dict[str, Any]:
     A task may keep positions or colours where this does not look. Only a replay can tell whether
     a mirrored or recoloured level still has the same solutions.
     """
-    observation, _ = env.reset(seed=level.seed)
     if level == Level(level.seed):
-        return observation
+        return env.reset(seed=level.seed)[0]
     game: Any = env.unwrapped
-    if level.mirrored:
-        _mirror(game)
-    _recolour(game, dict(zip(cells.COLOURS, level.palette, strict=True)))
-    return game.gen_obs()
+
+    def reset_and_change(**options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        _, info = type(game).reset(game, **options)
+        if level.mirrored:
+            _mirror(game)
+        _recolour(game, dict(zip(cells.COLOURS, level.palette, strict=True)))
+        return game.gen_obs(), info
+
+    game.reset = reset_and_change  # Inside any wrappers, so that they see the changed level.
+    try:
+        return env.reset(seed=level.seed)[0]
+    finally:
+        del game.reset
 
 
 def mirror_actions(actions: np.ndarray) -> np.ndarray:
@@ -59,10 +67,15 @@ def _mirror(game: Any) -> None:
 
 
 def _recolour(game: Any, palette: dict[str, str]) -> None:
-    for thing in things_in(game):
-        if thing.type not in _FIXED_COLOUR:
+    things = things_in(game)
+    for thing in things:
+        if thing.type in _RECOLOURED:
             thing.color = palette[thing.color]
-    game.mission = _COLOUR_WORD.sub(lambda word: palette[word[0]], game.mission)
+    fixed = "|".join(
+        map(re.escape, sorted(_FIXED | {thing.type for thing in things} - _RECOLOURED))
+    )
+    colour_word = rf"\b({'|'.join(cells.COLOURS)})\b(?! (?:{fixed}))"
+    game.mission = re.sub(colour_word, lambda word: palette[word[0]], game.mission)
     # Where Fetch, GoToObject and PutNear keep the colours that their missions name.
     for name in vars(game).keys() & {"targetColor", "target_color", "moveColor"}:
         setattr(game, name, palette[getattr(game, name)])

@@ -12,6 +12,7 @@ from distill.settings import MAX_ACTIONS
 from distill.world import cells
 from distill.world.choice import make_world
 from distill.world.interface import IDLE, World
+from distill.world.legend import Legend
 from distill.world.levels import Level
 from distill.world.rules import Outcome
 from distill.world.tasks import Task, checked_seed
@@ -31,20 +32,29 @@ class Episode(NamedTuple):
     """float32 `[T]`."""
     terminated: np.ndarray
     truncated: np.ndarray
+    won: np.ndarray
+    legend: Legend
 
     @property
     def images(self) -> np.ndarray:
         """uint8 `[T + 1, 7, 7, 3]`, as Farama gives them."""
-        return cells.to_image(self.views)
+        return self.legend.to_image(self.views)
 
     @property
     def ends_early(self) -> bool:
         return bool((self.terminated | self.truncated)[:-1].any())
 
+    @property
+    def is_won(self) -> bool:
+        return bool(self.won[-1:].any())
+
     def earns(self, expected: float, margin: float = 0.0) -> bool:
         """Whether it lasts to its last action and returns `expected`, give or take that share."""
-        miss = abs(float(self.rewards.sum()) - expected)
-        return miss <= margin * expected + ROUNDING and not self.ends_early
+        miss = abs(float(self.rewards.sum(dtype=float)) - expected)
+        return (
+            miss <= margin * abs(expected) + ROUNDING * max(1, abs(expected))
+            and not self.ends_early
+        )
 
 
 def replay(task_id: str, seed: int, actions: ArrayLike) -> Episode:
@@ -71,6 +81,7 @@ class Replayer:
     def __init__(self, task: Task, levels: Sequence[Level]) -> None:
         self._numbers = {level: number for number, level in enumerate(dict.fromkeys(levels))}
         self._world = make_world(task, list(self._numbers))
+        self._legend = task.legend
         self._size = 1 if len(levels) == 1 else _BLOCK_EPISODES
 
     def play(self, plans: Sequence[tuple[Level, Any]]) -> Iterator[Episode]:
@@ -79,7 +90,8 @@ class Replayer:
             levels, actions = zip(*plans[first : first + self._size], strict=True)
             views, outcomes = self._play_batch(levels, actions)
             for row, steps in enumerate(map(len, actions)):
-                yield Episode(views[: steps + 1, row], *(part[:steps, row] for part in outcomes))
+                parts = (part[:steps, row] for part in outcomes)
+                yield Episode._make([views[: steps + 1, row], *parts, self._legend])
 
     def _play_batch(self, levels: Sequence[Level], actions: Sequence[Any]) -> Any:
         blocks = max(map(len, actions)) // _BLOCK_STEPS + 1

@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     reward: jax.Array
     terminated: jax.Array
     truncated: jax.Array
+    won: jax.Array
+    """The episode ends with its task met. A task's own rewards need not say so."""
 
 
 Ending = Callable[[State, jax.Array, State], tuple[jax.Array, jax.Array]]
@@ -67,7 +69,10 @@ def step(state: State, action: jax.Array, ending: Ending) -> tuple[State, Outcom
     lost = lost | (moves & (kind_of(front) == cells.LAVA))
     # 1 - 0.9 * steps / max_steps, with a single rounding.
     reward = (10 * after.max_steps - 9 * after.steps) / (10 * after.max_steps)
-    return after, Outcome(jnp.where(won, reward, 0), won | lost, after.steps >= after.max_steps)
+    reward = jnp.where(
+        after.max_steps > 0, jnp.where(won, reward, 0), jnp.nan
+    )  # See `World.reset`.
+    return after, Outcome(reward, won | lost, after.steps >= after.max_steps, won)
 
 
 def observe(state: State) -> jax.Array:

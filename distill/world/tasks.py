@@ -6,14 +6,19 @@ import re
 import sys
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from minigrid.minigrid_env import MiniGridEnv
 
-from distill.world.layouts import Layout, encode_grid, read_layout
-from distill.world.levels import Level, start_level
+from distill.world.layouts import Layout, encode_grid, read_layout, things_in
+from distill.world.legend import Legend
+from distill.world.levels import Level
+from distill.world.probing import count_actions, probe
+from distill.world.session import Session, is_minigrids
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.names import match_name
 
@@ -32,7 +37,10 @@ class Snapshot(NamedTuple):
 
 
 class Task:
-    """A registered MiniGrid or BabyAI task. `module:Name-v0` imports the module that has it."""
+    """A registered MiniGrid or BabyAI task. `module:Name-v0` imports the module that has it.
+
+    One that is not MiniGrid's own is first played at random, and refused if it cannot be followed.
+    """
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
@@ -40,16 +48,34 @@ class Task:
         _import_module_of(name)
         self.id = find_task_id(name)
         self._snapshots: dict[Level, Snapshot] = {}
+        self.legend, self._on_the_way = Legend(), (0.0, 0.0)
         try:
-            self._env = self.make_env()
-            if not isinstance(self._env.unwrapped, MiniGridEnv):
+            env = self.make_env()
+            if not isinstance(env.unwrapped, MiniGridEnv):
                 raise UserError(f"{self.id} is not a MiniGrid task.")
-            first = start_level(self._env, Level(0))
+            layers = list(_layers(env))
+            with self.refusing():
+                self._session = Session(env, self.legend)
+                self._session.start(Level(0))
+                self.num_actions = count_actions(env)
+                if len(layers) > 1 or not is_minigrids(layers[0]):
+                    self._on_the_way = probe(self.new_session)
         except gymnasium.error.DependencyNotInstalled as error:
             raise UserError(f"{self.id} cannot be made here: {error}") from None
-        if not (isinstance(first, dict) and {"image", "mission"} <= first.keys()):
-            raise UserError(f"{self.id} must keep MiniGrid's observations: an image and a mission.")
-        self.view_size: int = len(first["image"])
+        self.view_size = len(self._session.view)
+        self.has_own_rewards = any(map(_may_change_rewards, layers))
+        """Whether it may pay anything but what one of MiniGrid's own tasks pays."""
+
+    def new_session(self) -> Session:
+        return Session(self.make_env(), self.legend, self._on_the_way)
+
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        """Names the task in whatever is found wrong with it."""
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{self.id} cannot be played. {error}") from None
 
     def make_env(self) -> gymnasium.Env:
         with _MAKING, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -61,13 +87,31 @@ class Task:
         return self._snapshots[level]
 
     def _take_snapshot(self, level: Level) -> Snapshot:
-        mission = start_level(self._env, level)["mission"]
-        game: Any = self._env.unwrapped
-        layout = read_layout(self._env)
+        with self.refusing():
+            self._session.start(level)
+            game, mission = self._session.game, self._session.mission
+            layout = read_layout(self._session.env)
+            if layout is None:
+                self.legend.learn(things_in(game))
         grid = layout.start.grid if layout else encode_grid(game.grid)
         start = f"{game.agent_pos[0]} {game.agent_pos[1]} {game.agent_dir} {mission}"
         fingerprint = hashlib.sha256(grid.astype("<u2").tobytes() + start.encode()).digest()
         return Snapshot(fingerprint, mission, game.max_steps, layout)
+
+
+def _layers(env: Any) -> Iterator[type]:
+    """The classes of an environment's wrappers, and its own, without what Gymnasium adds to all."""
+    if type(env) is not gymnasium.wrappers.OrderEnforcing:
+        yield type(env)
+    if isinstance(env, gymnasium.Wrapper):
+        yield from _layers(env.env)
+
+
+def _may_change_rewards(layer: Any) -> bool:
+    if issubclass(layer, MiniGridEnv):
+        return not (is_minigrids(layer.step) and is_minigrids(layer._reward))
+    harmless = gymnasium.ObservationWrapper, gymnasium.ActionWrapper, gymnasium.wrappers.TimeLimit
+    return not any(layer.step is wrapper.step for wrapper in harmless)
 
 
 def registered_tasks() -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from nlrl.analysis.settings import EvalSettings
 from nlrl.envs.pool import FRAMES_PER_STEP, Layout
 from nlrl.experiment.devices import enable_compilation_cache, usable_cpus
-from nlrl.experiment.files import write_json, writing_in
+from nlrl.experiment.files import read_json, write_json, writing_in
 from nlrl.experiment.progress import ProgressBar
 from nlrl.experiment.run_folder import FORMAT_VERSION
 from nlrl.experiment.statistics import mean_with_interval
@@ -27,7 +27,9 @@ VIDEO_STEPS = int(5 * 60 * STEPS_PER_SECOND)
 def evaluate(
     folder: str | Path, *, network: nn.Module | None = None, quiet: bool = False, **options: Any
 ) -> dict[str, Any]:
-    """Scores the run in `folder`, and returns what it writes to `eval.json` there.
+    """Scores the run in `folder`, and returns what it writes in `evals/` there.
+
+    `eval.json` is a copy of the newest checkpoint's evaluation with the most games.
 
     `options` are the fields of `EvalSettings`: `episodes`, `seed` and `video`.
     """
@@ -55,13 +57,33 @@ def _evaluate(agent: Agent, settings: EvalSettings, folder: Path, quiet: bool) -
         "seed": settings.seed,
         "episodes": settings.episodes,
         "mean": mean,
-        "interval": [low, high],
+        "interval": None if low is None else [low, high],
         "scores": scores,
     }
-    write_json(folder / "eval.json", result)
-    if pictures:
-        save_gif(folder / "eval.gif", pictures, STEPS_PER_SECOND)
+    _store(folder, result, pictures)
     return result
+
+
+def evaluation_file(folder: Path, result: dict[str, Any]) -> Path:
+    frames, episodes, seed = (int(result.get(name, 0)) for name in ("frames", "episodes", "seed"))
+    return folder / "evals" / f"{frames}-frames-{episodes}-games-seed-{seed}.json"
+
+
+def _store(folder: Path, result: dict[str, Any], pictures: list[np.ndarray] | None) -> None:
+    """A quick look must not take the place of a run's score, and no evaluation is lost."""
+    (folder / "evals").mkdir(exist_ok=True)
+    write_json(evaluation_file(folder, result), result)
+    score, video = folder / "eval.json", folder / "eval.gif"
+    before = read_json(score) if score.exists() else {}
+    is_new_checkpoint = before.get("frames") != result["frames"]
+    if before and not evaluation_file(folder, before).exists():
+        write_json(evaluation_file(folder, before), before)
+    if is_new_checkpoint and video.exists():
+        video.replace(evaluation_file(folder, before).with_suffix(".gif"))
+    if is_new_checkpoint or result["episodes"] > before.get("episodes", 0):
+        write_json(score, result)
+    if pictures:
+        save_gif(video, pictures, STEPS_PER_SECOND)
 
 
 def play_games(

@@ -13,13 +13,14 @@ PLAN, FAILURE = "sweep.yaml", "failure.txt"
 """The files in which a sweep keeps its settings, and the error of a run."""
 
 Names = Annotated[tuple[str, ...], Field(min_length=1), Commas]
+Episodes = Annotated[Count, Field(le=10**6)]
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
 class EvalSettings:
     """The rules of the game are those of the run."""
 
-    episodes: Count = 200
+    episodes: Episodes = 200
     """Whole games to play."""
     seed: Seed = 0
     """Of the games and the actions. No seed gives the games of a training run."""
@@ -50,7 +51,7 @@ class Grid:
     """Each plays every game."""
     seeds: Annotated[Count, Field(le=1000)] = 3
     """How many seeds, from --seed up."""
-    episodes: Count = EvalSettings.episodes
+    episodes: Episodes = EvalSettings.episodes
     """Whole games that score each run."""
 
 

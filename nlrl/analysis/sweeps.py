@@ -15,7 +15,7 @@ from nlrl.envs.games import match_game
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import read_json, write_text, writing_in
 from nlrl.experiment.names import match_name
-from nlrl.experiment.run_folder import refuse_other_settings, write_settings
+from nlrl.experiment.run_folder import refuse_other_settings, with_stored_budget, write_settings
 from nlrl.impala.settings import WITHOUT_BEARING, Settings
 from nlrl.impala.training import train
 from nlrl.networks.actor_critic import NETWORKS
@@ -28,7 +28,7 @@ def sweep(
     (index, parts), out = part, Path(out)
     if not 1 <= index <= parts:
         raise UserError(f"There is no part {index}/{parts}. Parts are numbered from 1.")
-    settings = _with_matched_names(settings)
+    settings = with_stored_budget(_with_matched_names(settings), out / PLAN, "frames")
     _store_plan(settings, out)
     runs, failures = settings.runs()[index - 1 :: parts], {}
     for number, run in enumerate(runs, 1):
@@ -60,9 +60,8 @@ def _attempt(settings: Settings, folder: Path, episodes: int, quiet: bool) -> st
         (folder / FAILURE).unlink(missing_ok=True)
         frames = train(settings, folder, quiet=quiet)["frames"]
         scored = read_json(folder / "eval.json") if (folder / "eval.json").exists() else {}
-        # Seeds that were scored on the same games would share their luck, and hide it.
-        wanted = {"frames": frames, "episodes": episodes, "seed": settings.seed}
-        if any(scored.get(name) != value for name, value in wanted.items()):
+        if scored.get("frames") != frames or scored.get("episodes", 0) < episodes:
+            # Seeds that were scored on the same games would share their luck, and hide it.
             evaluate(folder, episodes=episodes, seed=settings.seed, quiet=quiet)
     except Exception as error:
         return _record_failure(folder, error)

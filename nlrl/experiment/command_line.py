@@ -3,14 +3,16 @@
 import argparse
 import dataclasses
 import gc
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from nlrl.experiment.errors import Interrupted, UserError
+from nlrl.experiment.errors import Interrupted, UserError, is_out_of_memory
 from nlrl.experiment.settings import S, find_preset, flag, list_presets, load_settings, takes_a_list
+from nlrl.experiment.signals import ctrl_c_ends_the_process
+
+_LESS_MEMORY = "Lower --envs, the length of an unroll, or the size of a batch or of the replay."
 
 
 class Parser(argparse.ArgumentParser):
@@ -70,13 +72,18 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None = No
     # second in searching them all for garbage, again and again.
     gc.set_threshold(2000, 20, 100)
     try:
-        arguments.handler(arguments)
+        with ctrl_c_ends_the_process():
+            arguments.handler(arguments)
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return 128 + stop.received
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        cause = str(error).partition("\n")[0][:200]
+        print(f"error: Out of memory ({cause}).\n{_LESS_MEMORY}", file=sys.stderr)
         return 1
     return 0

@@ -1,5 +1,6 @@
-"""The two ways in which a run stops short without a bug being to blame."""
+"""The ways in which a run stops short without a bug being to blame."""
 
+import re
 import signal
 
 
@@ -13,3 +14,9 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, received: signal.Signals) -> None:
         super().__init__(f"Stopped by {received.name} and saved. The same command resumes the run.")
         self.received = received
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """XLA has no class of error for it, only words."""
+    words = re.search("RESOURCE_EXHAUSTED|Out of memory allocating", str(error))
+    return isinstance(error, MemoryError) or words is not None

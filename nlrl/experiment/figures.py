@@ -28,7 +28,7 @@ def make_panels(
 def draw_band(
     axes: Axes, x: ArrayLike, curves: ArrayLike, label: str, colour: str, line: str = "-"
 ) -> None:
-    """The mean of `curves` `[seeds, len(x)]`, in the band of its 95% bootstrap interval."""
+    """The mean of `curves` `[seeds, len(x)]`, in the band of its 95% interval."""
     mean, low, high = means_with_intervals(curves)
     axes.plot(x, mean, label=as_text(label), color=colour, linestyle=line)
     axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)

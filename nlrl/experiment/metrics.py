@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +26,10 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
     # What follows the last line end is a row that a crash cut short.
     *lines, _ = path.read_bytes().split(b"\n")
     return [_parse(line, path, number) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def write_metrics(folder: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_text(folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
 
 
 def _parse(line: bytes, path: Path, number: int) -> dict[str, Any]:
@@ -67,9 +71,7 @@ class MetricsLog:
 
 @contextmanager
 def _to_lines(folder: Path, step_name: str, resume_step: int) -> Iterator[Sink]:
-    kept = [row for row in read_metrics(folder) if row[step_name] <= resume_step]
-    write_text(folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in kept))
-    del kept
+    write_metrics(folder, [row for row in read_metrics(folder) if row[step_name] <= resume_step])
 
     def write(step: int, values: Mapping[str, float]) -> None:
         print(json.dumps({step_name: step, **values}), file=file, flush=True)

@@ -43,6 +43,7 @@ class ProgressBar:
 
     def __enter__(self) -> Self:
         self._progress.start()
+        self._console.show_cursor()  # Or a kill would leave the terminal without one.
         return self
 
     def __exit__(self, *_: object) -> None:

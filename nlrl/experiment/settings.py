@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_origin
@@ -16,12 +16,21 @@ from nlrl.experiment.names import match_name
 S = TypeVar("S")
 
 MAX_FILE_BYTES = 2**16
+MAX_COUNT = 10**12
 
 STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 """For `pydantic.dataclasses.dataclass`. A field's docstring becomes the help of its flag."""
 
 _COUNT = re.compile(r"([+-]?\d+(?:\.\d*)?(?:e[+-]?\d{1,2})?)\s*([kmgb]?)")
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+
+
+class Default(int):
+    """A default count that can be told from the same number given on purpose."""
+
+
+def _keep_default(value: object, validate: Callable[[object], int]) -> int:
+    return value if isinstance(value, Default) else validate(value)
 
 
 def _expand_count(value: object) -> object:
@@ -54,7 +63,10 @@ Shorthand = pydantic.BeforeValidator(_expand_count)
 AnyCase = pydantic.BeforeValidator(_lower_case)
 """Lets a `Literal` field of lower-case words take any letter case."""
 
-Count = Annotated[int, pydantic.Field(gt=0), Shorthand]
+MayBeDefault = pydantic.WrapValidator(_keep_default)
+"""Lets an `int` field stay a `Default` through `dataclasses.replace`."""
+
+Count = Annotated[int, pydantic.Field(gt=0, le=MAX_COUNT), Shorthand]
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32), Shorthand]
 Probability = Annotated[float, pydantic.Field(ge=0, le=1)]
 

@@ -1,6 +1,8 @@
-"""Means with 95% percentile-bootstrap intervals. The same samples always give the same ones."""
+"""Means with 95% intervals from Student's t, which hold at three seeds, where a bootstrap's do not.
 
-from collections.abc import Callable
+One sample says nothing of the spread, so it has no interval.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
@@ -10,33 +12,48 @@ from numpy.typing import ArrayLike
 
 class Estimate(NamedTuple):
     mean: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
 
 
 def mean_with_interval(samples: ArrayLike) -> Estimate:
-    return Estimate(*means_with_intervals(samples).tolist())
+    return _estimate(*means_with_intervals(samples))
 
 
-def means_with_intervals(samples: ArrayLike) -> np.ndarray:
-    """From `[samples, ...]` to the means, lows and highs, `[3, ...]`."""
-    return _bootstrap(np.mean, samples)
+def means_with_intervals(samples: ArrayLike, batches: int | None = None) -> np.ndarray:
+    """From `[samples, ...]` to the means, lows and highs, `[3, ...]`. NaN stands for no interval.
+
+    Where each sample is like the next, give the number of `batches` that may count as independent.
+    """
+    values = np.asarray(samples, np.float64)
+    mean = values.mean(0)
+    if batches and len(values) > batches:
+        values = np.array([batch.mean(0) for batch in np.array_split(values, batches)])
+    margin = _margin(_squared_error(values), len(values) - 1)
+    return np.stack([mean, mean - margin, mean + margin])
 
 
 def difference_with_interval(samples: ArrayLike, baseline: ArrayLike) -> Estimate:
-    """The mean of `samples` less that of `baseline`, which is independent of it."""
+    """The mean of `samples` less that of `baseline`, which is independent of it.
 
-    def difference(first: np.ndarray, second: np.ndarray, axis: int) -> np.ndarray:
-        return first.mean(axis) - second.mean(axis)
+    The degrees of freedom are the smaller side's. Welch's are too many for three uneven seeds.
+    """
+    first, second = (np.asarray(each, np.float64) for each in (samples, baseline))
+    variance, freedom = _squared_error(first) + _squared_error(second), min(len(first), len(second))
+    difference, margin = first.mean() - second.mean(), _margin(variance, freedom - 1)
+    return _estimate(difference, difference - margin, difference + margin)
 
-    return Estimate(*_bootstrap(difference, samples, baseline).tolist())
+
+def _squared_error(values: np.ndarray) -> np.ndarray:
+    """That of the mean."""
+    return values.var(0) / (len(values) - 1 or np.nan)
 
 
-def _bootstrap(statistic: Callable[..., np.ndarray], *samples: ArrayLike) -> np.ndarray:
-    arrays = [np.asarray(each, np.float64) for each in samples]
-    # SciPy refuses a single value. Twice that value resamples to the same.
-    arrays = [each.repeat(2, axis=0) if len(each) == 1 else each for each in arrays]
-    interval = scipy.stats.bootstrap(
-        arrays, statistic, method="percentile", batch=256, rng=np.random.default_rng(0)
-    ).confidence_interval
-    return np.stack([statistic(*arrays, axis=0), interval.low, interval.high])
+def _margin(squared_error: np.ndarray, degrees_of_freedom: int) -> np.ndarray:
+    return scipy.special.stdtrit(degrees_of_freedom, 0.975) * np.sqrt(squared_error)
+
+
+def _estimate(mean: float, low: float, high: float) -> Estimate:
+    if np.isnan(low):
+        return Estimate(float(mean), None, None)
+    return Estimate(float(mean), float(low), float(high))

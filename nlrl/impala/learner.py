@@ -11,6 +11,7 @@ import optax
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from nlrl.experiment.errors import UserError
 from nlrl.impala.loss import LossTerms, Unroll, check_unroll, vtrace_loss
 from nlrl.impala.placement import COPIED, on_each_device
 from nlrl.impala.replay import Replay, add_batch, sample_batches
@@ -59,6 +60,11 @@ def init_state(
     """Before any update. `frame_shape` is by default that of `settings.frame_size`."""
     frame_shape = frame_shape or (settings.frame_size, settings.frame_size)
     params = network.init(key, jnp.zeros((1, frames_seen(network), *frame_shape), jnp.uint8))
+    if others := sorted(params.keys() - {"params", STATISTICS}):
+        raise UserError(
+            f"The network keeps {', '.join(others)} beside its parameters, and the trainer would "
+            "never update that. Use LayerNorm or GroupNorm in place of BatchNorm."
+        )
     optimizer = make_optimizer(settings).init(_weights(params))
     return TrainState(params, optimizer, jnp.zeros((), jnp.int32))
 

@@ -16,6 +16,7 @@ from nlrl.experiment.devices import usable_cpus, usable_devices
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.names import match_name
 from nlrl.experiment.run_folder import RunFolder
+from nlrl.impala.custom import describe_module, require_same_fields
 from nlrl.impala.settings import MAX_ENVS, Settings
 from nlrl.networks.actor_critic import NETWORKS, make_network
 from nlrl.networks.arithmetic import choose_arithmetic
@@ -48,10 +49,11 @@ def complete_settings(settings: Settings, custom_network: nn.Module | None = Non
 def match_names(settings: Settings, custom_network: nn.Module | None = None) -> Settings:
     if custom_network is None:
         _refuse_custom(settings)
-        network = match_name(settings.network, NETWORKS, "network")
+        network, module = match_name(settings.network, NETWORKS, "network"), None
     else:
-        network = CUSTOM + type(custom_network).__name__
-    return dataclasses.replace(settings, game=match_game(settings.game), network=network)
+        network, module = CUSTOM + type(custom_network).__name__, describe_module(custom_network)
+    game = match_game(settings.game)
+    return dataclasses.replace(settings, game=game, network=network, module=module)
 
 
 def choose_layout(settings: Settings) -> Layout:
@@ -107,6 +109,7 @@ def load_agent(folder: str | Path, network: nn.Module | None = None) -> Agent:
     if network is None:
         num_actions = count_actions(settings.game, full_action_space=settings.full_action_space)
         network = build_network(settings, num_actions)
+    require_same_fields(settings.module, network)
     frames = int(state["updates"]) * settings.frames_per_update
     return Agent(settings, network, jax.device_put(state["params"]), frames)
 

@@ -1,4 +1,4 @@
-"""Every setting of a training run, with the published values as defaults."""
+"""Every setting of a training run, with IMPALA's published values as defaults."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -7,7 +7,15 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from pydantic.dataclasses import dataclass
 
 from nlrl.envs.pool import FRAMES_PER_STEP, Rules
-from nlrl.experiment.settings import STRICT, AnyCase, Count, Probability, Seed
+from nlrl.experiment.settings import (
+    STRICT,
+    AnyCase,
+    Count,
+    Default,
+    MayBeDefault,
+    Probability,
+    Seed,
+)
 
 MAX_ENVS = 2**14
 MAX_REPLAY_FRAMES = 10_000_000
@@ -24,14 +32,17 @@ class Subject:
     """Any of EnvPool's Atari games, or Recall."""
     network: str = "3d-nonlocal"
     """impala, impala-8, 2d, 2d-nonlocal, 3d, 3d-nonlocal or shallow."""
+    module: str | None = None
+    """Which module of yours was given to nlrl.train. That call fills it in."""
 
 
 @dataclass(frozen=True, kw_only=True, config=STRICT)
 class Recipe:
     """How to train it."""
 
-    frames: Count = 200_000_000
-    """Emulator frames to learn from, four to an agent step, such as 200M or 20k."""
+    frames: Annotated[Count, MayBeDefault] = Default(200_000_000)
+    """Emulator frames to learn from, four to an agent step, such as 200M or 20k. A run that
+    resumes keeps its own, unless this is given."""
     seed: Seed = 0
     """Of the parameters, the games and the actions."""
 
@@ -90,7 +101,7 @@ class Recipe:
     """Games in play on all hosts, a multiple of the batch size. Default: to suit the machine."""
     pools: Count | None = None
     """Equal groups of each host's games, which take turns. Default: to suit the machine."""
-    threads: Count | None = None
+    threads: Annotated[Count, Field(le=1024)] | None = None
     """Emulator threads in each pool. Default: the usable CPUs."""
     checkpoint_seconds: NonNegativeFloat = 300.0
     """Time between checkpoints."""
@@ -107,6 +118,12 @@ class Recipe:
         for name, part in ("batch_size", self.batch_size), ("pools", self.pools or 1):
             if envs % part:
                 raise ValueError(f"envs ({envs}) must be a multiple of {name} ({part}).")
+        return self
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        if (steps := self.total_updates * (1 + self.replays)) >= 2**31:
+            raise ValueError(f"--frames needs {steps:,} gradient steps; the limit is 2^31.")
         return self
 
     @property

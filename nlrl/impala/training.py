@@ -17,8 +17,8 @@ from nlrl.experiment.devices import enable_compilation_cache, split_cpu, usable_
 from nlrl.experiment.hosts import from_all, from_leader, is_leader, require_same
 from nlrl.experiment.metrics import MetricsLog, read_metrics
 from nlrl.experiment.progress import ProgressBar
-from nlrl.experiment.run_folder import RunFolder, open_run
-from nlrl.experiment.settings import settings_as_dict
+from nlrl.experiment.run_folder import RunFolder, open_run, with_stored_budget
+from nlrl.experiment.settings import Default, settings_as_dict
 from nlrl.experiment.signals import StopRequest
 from nlrl.impala.learner import TrainState, make_initializer
 from nlrl.impala.loop import ActorLearner
@@ -48,11 +48,10 @@ def train(
     settings = _agree_on(settings, Path(out), network)
     if not is_leader():
         return _follow(settings, network)
-    with open_run(Path(out), settings, budget="frames", may_change=WITHOUT_BEARING) as run:
+    with open_run(Path(out), settings, budget="frames", may_change=_may_change(Path(out))) as run:
         frames = _agree_on_start(settings, run.checkpoints)
         summary = Summary(frames, read_metrics(run.path))
         if frames < settings.frames:
-            run.result_file.unlink(missing_ok=True)
             title = f"{settings.game} {settings.network}"
             with ProgressBar(title, settings.frames, frames, quiet=quiet) as bar:
                 loop = _prepare(settings, network, frames, run.checkpoints)
@@ -60,7 +59,7 @@ def train(
                 with log, StopRequest() as stop:
                     rounds = in_rounds(loop, settings, frames, stop)
                     _record(rounds, run, settings, Reporter(log, summary, bar, started))
-        if not run.result_file.exists():
+        if not run.has_result:
             run.write_result(summary.figures())
         return summary.figures()
 
@@ -77,19 +76,29 @@ def _follow(settings: Settings, network: nn.Module | None) -> dict[str, Any]:
 
 
 def _agree_on(settings: Settings, out: Path, network: nn.Module | None) -> Settings:
-    """Complete settings, with the leader's counts of games and pools."""
-    own = complete_settings(_keep_layout(settings, out) if is_leader() else settings, network)
-    envs, pools = from_leader(np.array([own.envs, own.pools])).tolist()
-    agreed = dataclasses.replace(own, envs=envs, pools=pools)
+    """Complete settings, with the leader's budget and its counts of games and pools."""
+    own = complete_settings(_as_stored(settings, out) if is_leader() else settings, network)
+    counts = np.array([own.envs, own.pools, *divmod(own.frames, 2**20)])  # Each fits an int32.
+    envs, pools, high, low = from_leader(counts).tolist()
+    frames = high * 2**20 + low if isinstance(settings.frames, Default) else own.frames
+    agreed = dataclasses.replace(own, envs=envs, pools=pools, frames=frames)
     require_same({k: v for k, v in settings_as_dict(agreed).items() if k not in WITHOUT_BEARING})
     return agreed
 
 
-def _keep_layout(settings: Settings, out: Path) -> Settings:
-    """A run that moves to another machine keeps its games and pools, and so its policy lag."""
+def _may_change(out: Path) -> list[str]:
+    """A run from a release that did not record its `module` cannot be held to one."""
     run = RunFolder(out)
-    if not run.config_file.exists():
+    is_unrecorded = run.config_file.exists() and run.read_settings(Settings).module is None
+    return [*WITHOUT_BEARING, *["module"] * is_unrecorded]
+
+
+def _as_stored(settings: Settings, out: Path) -> Settings:
+    """A run keeps its budget. On another machine it keeps its games and pools, and so its lag."""
+    run = RunFolder(out)
+    if not (run.config_file.exists() and run.holds_work()):
         return settings
+    settings = with_stored_budget(settings, run.config_file, "frames")
     stored = run.read_settings(Settings)
     given = {name: getattr(settings, name) for name in ("batch_size", "envs", "pools")}
     if any(count not in (None, getattr(stored, name)) for name, count in given.items()):
@@ -143,4 +152,4 @@ def _record(
 def _save(run: RunFolder, frames: int, state: TrainState) -> None:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(state))):
         raise Diverged("parameters", frames)
-    run.checkpoints.save(frames, state)
+    run.save(frames, state)

@@ -11,6 +11,7 @@ from minigrid.minigrid_env import MiniGridEnv
 
 import distill
 from distill import cli
+from distill.teacher.llm import providers
 from tests.distill.model_server import ModelServer
 from tests.distill.runs import SMALL
 
@@ -98,9 +99,11 @@ def dead_address():
 @pytest.fixture(autouse=True)
 def _no_real_provider(monkeypatch, dead_address):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("DISTILL_SERVER_API_KEY", raising=False)
     for provider in ("ANTHROPIC", "OPENAI"):
         monkeypatch.delenv(f"{provider}_API_KEY", raising=False)
         monkeypatch.setenv(f"{provider}_BASE_URL", dead_address)
+        monkeypatch.setitem(providers.OWN_ADDRESSES, provider.lower(), dead_address)
 
 
 @pytest.fixture

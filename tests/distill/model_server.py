@@ -23,6 +23,7 @@ class Call(NamedTuple):
     system: str
     prompt: str
     schema: dict
+    headers: dict
 
     @property
     def tier(self):
@@ -42,6 +43,11 @@ class Say(NamedTuple):
 class Raw(NamedTuple):
     status: int
     body: object
+    headers: tuple = ()
+
+
+class Cut:
+    """The server closes the connection without a word."""
 
 
 class ModelServer(ThreadingHTTPServer):
@@ -73,13 +79,19 @@ class _Handler(BaseHTTPRequestHandler):
         call = _read_call(self.path, self.headers, body)
         self.server.calls.append(call)
         said = self.server.script(call) or call.answer()
+        if said is Cut:
+            return
         said = Say(json.dumps(said)) if isinstance(said, dict) else said
-        status, content = said if isinstance(said, Raw) else (200, _wrap(call.api, said))
+        status, content, headers = (
+            said if isinstance(said, Raw) else Raw(200, _wrap(call.api, said))
+        )
         encoded = json.dumps(content).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(encoded)))
         self.send_header("Retry-After-Ms", "1")
+        for header in headers:
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(encoded)
 
@@ -91,13 +103,13 @@ def _read_call(path, headers, body):
     prompt, key = body["messages"][-1]["content"], headers["Authorization"].removeprefix("Bearer ")
     if path == "/v1/messages":
         system, schema = body["system"][0]["text"], body["output_config"]["format"]["schema"]
-        return Call("anthropic", key, body, system, prompt, schema)
+        return Call("anthropic", key, body, system, prompt, schema, dict(headers))
     assert path == "/v1/chat/completions"
     system, schema = (
         body["messages"][0]["content"],
         body["response_format"]["json_schema"]["schema"],
     )
-    return Call("openai", key, body, system, prompt, schema)
+    return Call("openai", key, body, system, prompt, schema, dict(headers))
 
 
 def _wrap(api, said):
@@ -111,6 +123,8 @@ def _wrap(api, said):
         }
         blocks = [{"type": "thinking", "thinking": "{"}, {"type": "text", "text": said.text}]
         content = {"type": "message", "role": "assistant", "content": blocks, "stop_reason": reason}
+        if reason == "refusal":
+            content["stop_details"] = {"category": "general_harms", "explanation": said.text}
     else:
         usage = {
             "prompt_tokens": INPUT_TOKENS,

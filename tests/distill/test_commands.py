@@ -58,9 +58,10 @@ def test_the_stages_one_by_one_give_the_same_run(main, finished, tmp_path):
 
 
 def test_a_stopped_run_resumes_to_the_same_end(main, finished, tmp_path, monkeypatch):
-    def tune_and_signal(*arguments, tune=training._tune):
-        os.kill(os.getpid(), signal.SIGTERM)
-        return tune(*arguments)
+    def tune_and_signal(students, tune=training._tune):
+        if not students[0].updates:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return tune(students)
 
     first_two = (finished / "demos.jsonl").read_text().splitlines(keepends=True)[:2]
     (tmp_path / "demos.jsonl").write_text("".join(first_two))
@@ -138,8 +139,8 @@ def test_the_package_and_its_command_line_load_nothing_heavy():
 
 
 def test_a_student_learns_from_a_model_and_its_failures_count(main, server, api, tmp_path, capsys):
-    server.on_call(0, lambda: Say("No.", "refused"))
-    flags = [SMALL, "--episodes 5 --concurrency 1 --steps 0", *server.flags(api)]
+    server.on_call(0, lambda: Say("No."))
+    flags = [SMALL, "--tries 1 --episodes 5 --concurrency 1 --steps 0", *server.flags(api)]
     assert main("run", *flags, "--out", tmp_path) == 0
     result, (failed, *solved) = result_of(tmp_path), distill.load_demonstrations(tmp_path)
     assert (result["teacher"], result["teacher_success"]) == ("test-server", 0.8)

@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import shlex
@@ -60,6 +61,9 @@ def test_sigterm_ends_the_command_with_a_checkpoint(tmp_path):
         ("train --game Brakeout", "nearest names are Breakout"),
         ("train --network 3dd", "nearest names are 3d"),
         ("train --frames lots", "--frames: expected a count such as 200M"),
+        ("train --frames 1e15", "--frames: Input should be less than"),
+        ("train --frames 1e12 --batch-size 1", "gradient steps; the limit is 2^31"),
+        ("eval nowhere --episodes 1e30", "--episodes: Input should be less than"),
         ("train --batch-size 0", "--batch-size: Input should be greater than 0"),
         ("train --preset labtop", "Unknown preset 'labtop'. The nearest names are laptop"),
         ("train --preset ../nlrl/x", "Unknown preset"),
@@ -76,6 +80,30 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("library", ["numpy", "jax.numpy"])
+def test_running_out_of_memory_is_said_in_words(monkeypatch, capsys, library):
+    ones = importlib.import_module(library).ones
+    monkeypatch.setattr(
+        "nlrl.analysis.evaluation.evaluate", lambda *_, **__: float(ones((2**24, 2**24))[0, 0])
+    )
+    assert main(["eval", "nowhere"]) == 1
+    assert capsys.readouterr().err.startswith("error: Out of memory")
+
+
+def test_ctrl_c_is_not_lost_where_python_drops_exceptions():
+    program = """
+import gc, os, signal, time
+import nlrl.cli
+def start(_):
+    gc.callbacks.append(lambda *_: (os.kill(os.getpid(), signal.SIGINT), time.sleep(1)))
+    gc.collect()
+nlrl.cli._evaluate = start
+nlrl.cli.main(["eval", "nowhere"])
+gc.callbacks.clear()
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == -signal.SIGINT
 
 
 def test_help_and_import_load_nothing_heavy_and_set_nothing():

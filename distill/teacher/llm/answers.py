@@ -1,11 +1,14 @@
-"""The form of each tier's reply, and its check against the map. Reasoning comes first."""
+"""The form of each tier's reply, and its check against the map.
+
+A reply holds the decision alone. Anthropic's API refuses, and bills, a request for reasoning in it.
+"""
 
 from typing import Annotated, Literal
 
 from distill.teacher.llm.description import Chart
 from distill.teacher.llm.dialogue import Answer, Fault
 from distill.teacher.memory import Map, Point
-from distill.teacher.names import ACTION_NAMES, cell_name, load_name, one_line
+from distill.teacher.names import cell_name, load_name, one_line
 from distill.teacher.paths import find_path
 from distill.teacher.questions import Decision, Waypoint
 from distill.world import cells
@@ -17,7 +20,6 @@ _Arrival = Annotated[Literal["enter", "look", "interact"], AnyCase]
 
 
 class InteractionAnswer(Answer):
-    reasoning: str
     interaction: Annotated[Literal["none", "pickup", "drop", "toggle", "done"], AnyCase]
     subgoal: str
 
@@ -27,7 +29,6 @@ class FirstAnswer(InteractionAnswer):
 
 
 class WaypointAnswer(Answer):
-    reasoning: str
     x: int
     y: int
     arrive: _Arrival
@@ -37,11 +38,9 @@ class Candidate(Answer):
     x: int
     y: int
     citation: str
-    remark: str
 
 
 class CitedWaypointAnswer(Answer):
-    reasoning: str
     candidates: list[Candidate]
     x: int
     y: int
@@ -51,8 +50,8 @@ class CitedWaypointAnswer(Answer):
 def to_decision(answer: InteractionAnswer, known: Map) -> Decision:
     if answer.interaction == "none":
         return Decision(None, checked_subgoal(answer.subgoal))
-    action = ACTION_NAMES.index(answer.interaction)
-    if obstacle := _obstacle_to(action, known.code(known.pose.front), known.carrying):
+    action = cells.ACTION_NAMES.index(answer.interaction)
+    if obstacle := _obstacle_to(action, known):
         raise Fault(f'"{answer.interaction}" is impossible: {obstacle}.')
     return Decision(action, checked_subgoal(answer.subgoal))
 
@@ -74,13 +73,16 @@ def checked_subgoal(text: str) -> str:
     return subgoal
 
 
-def _obstacle_to(action: int, front: int, carrying: int) -> str | None:
-    kind, in_front = cells.kind_of(front), f"the cell in front is {cell_name(front)}"
+def _obstacle_to(action: int, known: Map) -> str | None:
+    front, carrying = known.code(known.pose.front), known.carrying
+    kind, in_front = cells.kind_of(front), f"the cell in front is {cell_name(front, known.own)}"
+    if kind in cells.OWN:  # Only the task knows what its own objects answer to.
+        return None
     fitting_key = cells.cell(cells.KEY, cells.colour_of(front))
     if action == cells.PICK_UP and kind not in cells.ITEMS:
         return f"{in_front}, not a key, ball or box"
     if action == cells.PICK_UP and carrying != cells.EMPTY:
-        return f"the agent must first drop {load_name(carrying)} on an empty cell"
+        return f"the agent must first drop {load_name(carrying, known.own)} on an empty cell"
     if action == cells.DROP and carrying == cells.EMPTY:
         return "the agent carries nothing"
     if action == cells.DROP and kind != cells.EMPTY:
@@ -88,9 +90,8 @@ def _obstacle_to(action: int, front: int, carrying: int) -> str | None:
     if action == cells.TOGGLE and kind not in (*cells.DOORS, cells.BOX):
         return f"{in_front}, not a door or box"
     if action == cells.TOGGLE and kind == cells.LOCKED_DOOR and carrying != fitting_key:
-        return (
-            f"the door needs the {cell_name(fitting_key)}, and the agent has {load_name(carrying)}"
-        )
+        load = load_name(carrying, known.own)
+        return f"the door needs the {cell_name(fitting_key)}, and the agent has {load}"
     return None
 
 
@@ -117,7 +118,7 @@ def _check_citations(candidates: list[Candidate], chosen: Point, known: Map, cha
     for candidate, point in zip(candidates, points, strict=True):
         if point in chart.shown:
             is_true = chart.bears_out(candidate.citation, point)
-            truth = f'on the line "{cell_name(known.code(point))}"'
+            truth = f'on the line "{cell_name(known.code(point), known.own)}"'
         else:
             is_true, truth = "unseen" in candidate.citation.lower(), 'on no line, so "unseen"'
         if not is_true:

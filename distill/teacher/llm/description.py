@@ -28,7 +28,7 @@ class Chart:
         self.shown: Set[Point] = known.cells.keys() if settings.overlay else known.in_view
         groups: dict[str, set[Point]] = defaultdict(set)
         for point in sorted(self.shown, key=lambda p: (cells.kind_of(known.cells[p]), p)):
-            groups[cell_name(known.cells[point])].add(self._told(point))
+            groups[cell_name(known.cells[point], known.own)].add(self._told(point))
         if settings.border_points:
             edge = (p for p in self.shown if any(n not in self.shown for n in neighbours(p)))
             groups[BORDER] = {self._told(p) for p in edge if known.kind(p) in cells.OPEN}

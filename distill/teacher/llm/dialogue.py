@@ -1,17 +1,23 @@
 """One episode's questions to a model. A faulty reply gets feedback, a bounded number of times."""
 
-from collections.abc import Callable
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import pydantic
 
 from distill.settings import Settings
 from distill.teacher.demonstration import Usage
-from distill.teacher.llm.providers import Model, Reply, Request
+from distill.teacher.llm.calls import Model, Reply, Request
 from distill.teacher.llm.texts import fill
-from distill.teacher.names import first_fault
+from distill.teacher.names import first_fault, one_line
 from distill.teacher.picture import Scene
 from distill.teacher.questions import GaveUp
+from nlrl.experiment.errors import UserError
+
+_THINKING = re.compile(r"(?s).*(?:</think(?:ing)?>|\[/THINK\]|<\|channel\|>final)")
 
 
 class Answer(pydantic.BaseModel, json_schema_extra={"additionalProperties": False}):
@@ -84,14 +90,30 @@ class Dialogue:
 
 def _parse(reply: Reply, form: type[A]) -> A:
     if reply.ending == "refused":
-        raise GaveUp("the model refused to answer")
+        raise UserError(f"The model refused to answer. {one_line(reply.text):.300}")
     if reply.ending == "out of context":
         raise GaveUp("the prompt and reply did not fit in the model's context window")
     if reply.ending == "cut off":
         raise Fault("It was cut off. Be much briefer.")
-    # A server that ignores the schema may put a code fence round the object.
-    text = reply.text[max(reply.text.find("{"), 0) : reply.text.rfind("}") + 1]
-    try:
-        return form.model_validate_json(text)
-    except pydantic.ValidationError as error:
-        raise Fault(f"{first_fault(error, 'It must be one JSON object')}.") from None
+    # Where a server ignores the schema, thinking, prose and a code fence may surround the object.
+    fault = None
+    for text in reversed(list(_objects_in(reply.text)) or [reply.text]):
+        try:
+            return form.model_validate_json(text)
+        except pydantic.ValidationError as error:
+            fault = fault or first_fault(error, "It must be one JSON object")
+    raise Fault(f"{fault}.")
+
+
+def _objects_in(text: str) -> Iterator[str]:
+    """The outermost JSON objects that follow any thinking. A draft within that is no answer."""
+    decoder, end = json.JSONDecoder(strict=False), 0
+    with contextlib.suppress(ValueError, RecursionError):
+        yield json.dumps(decoder.decode(text))  # Its own strings may speak of thinking.
+        return
+    text = text[thought.end() if (thought := _THINKING.match(text)) else 0 :].partition("<think")[0]
+    for opening in re.finditer(r'\{\s*"', text):
+        if opening.start() >= end:
+            with contextlib.suppress(ValueError, RecursionError):
+                found, end = decoder.raw_decode(text, opening.start())
+                yield json.dumps(found)

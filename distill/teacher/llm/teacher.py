@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 from distill.settings import Settings
 from distill.teacher.llm import answers
+from distill.teacher.llm.calls import Model
 from distill.teacher.llm.description import Chart
 from distill.teacher.llm.dialogue import Answer, Dialogue
-from distill.teacher.llm.providers import Model
 from distill.teacher.llm.texts import fill
 from distill.teacher.memory import Point
-from distill.teacher.names import ACTION_NAMES, cell_name, load_name
+from distill.teacher.names import cell_name, load_name
 from distill.teacher.picture import Scene
 from distill.teacher.questions import Decision, Situation, Waypoint
+from distill.world.cells import ACTION_NAMES
 
 T = TypeVar("T")
 
@@ -45,7 +46,8 @@ class ModelTeacher:
         )
         self.dialogue.amend(subgoal=decision.subgoal)
         if decision.interaction is not None:
-            deed = f"{ACTION_NAMES[decision.interaction]} {cell_name(known.code(known.pose.front))}"
+            front = cell_name(known.code(known.pose.front), known.own)
+            deed = f"{ACTION_NAMES[decision.interaction]} {front}"
             self._deeds.append((deed, known.pose.front))
         return decision
 
@@ -75,8 +77,8 @@ class ModelTeacher:
             **situation._asdict(),
             known=known,
             chart=chart,
-            load=load_name(known.carrying),
-            front=cell_name(known.code(known.pose.front)),
+            load=load_name(known.carrying, known.own),
+            front=cell_name(known.code(known.pose.front), known.own),
             deeds=[f"{deed} at {chart.spell(point)}" for deed, point in self._deeds],
             waypoints=[chart.spell(point) for point in self._waypoints],
         )

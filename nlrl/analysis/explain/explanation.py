@@ -22,6 +22,8 @@ from nlrl.impala.runs import Agent, load_agent
 from nlrl.networks.actor_critic import FULL_STACK, frames_seen
 
 MOMENTS_AT_ONCE = 32
+STRETCHES = 8
+"""One moment is like the next, so intervals are over this many stretches of play."""
 
 
 def explain(
@@ -88,7 +90,7 @@ def _look(agent: Agent, label: str, moments: np.ndarray, settings: ExplainSettin
     later = (maps_of(moments[batch])[1].sum((2, 3)) for batch in batches[1:])
     totals = np.concatenate([maps.sum((2, 3)), *later])[1 : len(order)]
     shares = totals / np.maximum(totals.sum(1, keepdims=True), np.finfo(np.float32).tiny)
-    return View(label, int(actions[0]), maps[0], means_with_intervals(shares))
+    return View(label, int(actions[0]), maps[0], means_with_intervals(shares, STRETCHES))
 
 
 def _explain_attention(
@@ -136,7 +138,7 @@ def _summarise(path: Path, agent: Agent, view: View) -> dict[str, Any]:
         "frames": agent.frames,
         "action": view.action,
         "frame_shares": mean.tolist(),
-        "frame_share_intervals": np.transpose([low, high]).tolist(),
+        "frame_share_intervals": None if np.isnan(low[-1]) else np.transpose([low, high]).tolist(),
     }
 
 
@@ -144,6 +146,8 @@ def _check(agents: list[Agent]) -> None:
     games = sorted({agent.settings.game for agent in agents})
     if len(games) != 1:
         raise UserError(f"Give one or more runs of the same game, not of {games}.")
+    if len(sizes := sorted({agent.settings.frame_size for agent in agents})) != 1:
+        raise UserError(f"The runs are shown the same frames, so frame_size cannot be {sizes}.")
     if agents[0].settings.max_game_steps < FULL_STACK:
         raise UserError(f"A moment is {FULL_STACK} steps, and the first run's games are shorter.")
     if any(frames_seen(agent.network) > FULL_STACK for agent in agents):

@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 from nlrl.analysis.report.curves import Curve, read_curve
 from nlrl.analysis.settings import FAILURE, PLAN, SweepSettings
+from nlrl.envs.pool import Rules
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import read_json
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.run_folder import RunFolder
 from nlrl.experiment.settings import load_settings, settings_as_dict
+from nlrl.impala.runs import CUSTOM
 from nlrl.impala.settings import WITHOUT_BEARING, Settings
 from nlrl.networks.actor_critic import NETWORKS
 
-_SAME_EXPERIMENT = {"network", "seed", "envs", "pools", *WITHOUT_BEARING}
+_SAME_EXPERIMENT = {"network", "module", "seed", "pools", *WITHOUT_BEARING}
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,12 @@ class Experiment(NamedTuple):
     seeds: dict[str, list[Outcome]]
     """For each network."""
 
+    @property
+    def rules(self) -> Rules:
+        settings = next(iter(self.seeds.values()))[0].settings
+        assert settings
+        return settings.rules
+
 
 def read_outcomes(folder: Path) -> list[Outcome]:
     """Those of the runs in and under `folder`, and of those that a sweep has yet to start."""
@@ -49,10 +57,11 @@ def read_outcomes(folder: Path) -> list[Outcome]:
         for plan in folder.rglob(PLAN)
         for run in load_settings(SweepSettings, plan).runs()
     }
-    found = {file.parent for file in folder.rglob("config.yaml")}
-    # W&B keeps a config.yaml of its own inside a run.
-    found = {path for path in found if found.isdisjoint(path.parents)}
+    # Other programs, W&B among them, keep a config.yaml too.
+    runs = (RunFolder(file.parent) for file in folder.rglob("config.yaml"))
+    found = {run.path for run in runs if run.holds_work() and run.path.name != ".partial"}
     outcomes = [_read(path, folder, planned.get(path)) for path in sorted(found | set(planned))]
+    outcomes = [_with_layout(outcome, outcomes) for outcome in outcomes]
     if not any(outcome.settings for outcome in outcomes):
         cause = f" ({outcomes[0].trouble})" if outcomes else ""
         raise UserError(
@@ -65,7 +74,7 @@ def group_into_experiments(outcomes: list[Outcome]) -> list[Experiment]:
     groups: dict[tuple, dict[str, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
     for outcome in outcomes:
         if outcome.settings:
-            groups[_recipe(outcome.settings)][outcome.settings.network].append(outcome)
+            groups[_recipe(outcome.settings)][_label(outcome.settings, outcomes)].append(outcome)
     order = {name: place for place, name in enumerate(NETWORKS)}
     experiments = []
     for recipe, networks in groups.items():
@@ -75,6 +84,28 @@ def group_into_experiments(outcomes: list[Outcome]) -> list[Experiment]:
         seeds = dict(sorted(networks.items(), key=lambda item: order.get(item[0], len(order))))
         experiments.append(Experiment(game, f"{game} ({own})" if own else game, seeds))
     return sorted(experiments, key=lambda experiment: experiment.title)
+
+
+def _with_layout(outcome: Outcome, others: list[Outcome]) -> Outcome:
+    """A run that has yet to start would take the `envs` that the rest of its sweep took."""
+    if not outcome.settings or outcome.settings.envs:
+        return outcome
+    for other in (each.settings for each in others if each.settings):
+        if other.envs and _recipe(dataclasses.replace(other, envs=None)) == _recipe(
+            outcome.settings
+        ):
+            settings = dataclasses.replace(outcome.settings, envs=other.envs)
+            return dataclasses.replace(outcome, settings=settings)
+    return outcome
+
+
+def _label(settings: Settings, outcomes: list[Outcome]) -> str:
+    """The network's name, and for a module of a user's as much more as tells it from others."""
+    namesakes = (
+        o.settings for o in outcomes if o.settings and o.settings.network == settings.network
+    )
+    is_alone = {each.module for each in namesakes} == {settings.module}
+    return settings.network if is_alone or not settings.module else CUSTOM + settings.module
 
 
 def _recipe(settings: Settings) -> tuple:
@@ -93,6 +124,8 @@ def _read(path: Path, root: Path, planned: Settings | None) -> Outcome:
 
 def _read_started(name: str, run: RunFolder) -> Outcome:
     settings, rows = run.read_settings(Settings), read_metrics(run.path)
+    if run.result_file.exists():  # An extension that saved nothing may have logged further rows.
+        rows = [row for row in rows if row["frames"] < settings.frames + settings.frames_per_update]
     frames = rows[-1]["frames"] if rows else 0
     outcome = Outcome(name, settings, frames, read_curve(rows))
     evaluation = read_json(run.path / "eval.json") if (run.path / "eval.json").exists() else {}
@@ -117,7 +150,8 @@ def _without_copies(outcomes: list[Outcome]) -> list[Outcome]:
     kept = []
     for outcome in outcomes:
         if outcome.settings and outcome.scores:
-            key = _recipe(outcome.settings), outcome.settings.network, outcome.settings.seed
+            settings = outcome.settings
+            key = _recipe(settings), settings.network, settings.module, settings.seed
             if (original := originals.setdefault(key, outcome.name)) != outcome.name:
                 outcome = Outcome(outcome.name, None, trouble=f"the same run as {original}")
         kept.append(outcome)

@@ -20,9 +20,11 @@ from nlrl.networks.actor_critic import NETWORKS
 SCORES, EFFECTS, LEFT_OUT = "Scores", "The effect of the non-local block", "Runs left out"
 
 _EXPLANATIONS = {
-    SCORES: "The mean raw score of whole games, with a 95% bootstrap interval. Published scores "
-    "are Zhu and Kaneko's, after 200M frames. A short run has had fewer, and is not comparable.",
-    EFFECTS: "The score with the block, less that of the same network without it.",
+    SCORES: "The mean raw score of whole games, with Student's 95% interval. Published scores "
+    "are Zhu and Kaneko's, after 200M frames, and stand only beside runs with their rules. "
+    "A short run has had fewer, and is not comparable.",
+    EFFECTS: "The score with the block, less that of the same network without it. "
+    "An interval needs two seeds on each side.",
     LEFT_OUT: "These count in no score above.",
 }
 

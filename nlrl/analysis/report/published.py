@@ -4,7 +4,10 @@ Their `impala` is the mean of three seeds, and each other network has one. The l
 one that they quote from Espeholt et al. 2018.
 """
 
+from nlrl.envs.pool import Rules
+
 FRAMES = 200_000_000
+RULES = Rules(sticky_actions=0, full_action_space=False, max_game_steps=27_000)
 
 _COLUMNS = "impala", "impala-8", "2d", "2d-nonlocal", "3d", "3d-nonlocal", "Espeholt et al."
 _ROWS = {

@@ -1,5 +1,6 @@
 """The score table and the effect of the non-local block, as rows of numbers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,8 @@ def score_rows(experiment: Experiment) -> list[Row]:
             "game": experiment.title,
             "network": network,
             **_figures(experiment, runs),
-            "published": published.SCORES.get((experiment.game, network)),
-            "espeholt": published.SCORES.get((experiment.game, "Espeholt et al."))
-            if network == "impala"
-            else None,
+            "published": _published(experiment, network),
+            "espeholt": _published(experiment, "Espeholt et al.") if network == "impala" else None,
         }
         for network, runs in experiment.seeds.items()
     ]
@@ -36,14 +35,13 @@ def effect_rows(experiment: Experiment) -> list[Row]:
         sides = [_scored(experiment.seeds.get(network, [])) for network in pair]
         if not all(sides):
             continue
-        over, samples = _samples(*sides)
-        effect, low, high = difference_with_interval(*samples)
-        theirs = [published.SCORES.get((experiment.game, network)) for network in pair]
+        effect, low, high = difference_with_interval(*map(_seed_means, sides))
+        theirs = [_published(experiment, network) for network in pair]
         rows.append(
             {
                 "game": experiment.title,
                 "network": pair[1],
-                **{"effect": effect, "low": low, "high": high, "interval_over": over},
+                **{"effect": effect, "low": low, "high": high, "interval_over": "seeds"},
                 "short": _is_short(experiment, sides[0]),
                 "published": round(theirs[0] - theirs[1], 2) if theirs[0] and theirs[1] else None,
             }
@@ -55,18 +53,25 @@ def _figures(experiment: Experiment, runs: list[Outcome]) -> Row:
     scored = _scored(runs)
     figures: Row = dict.fromkeys(["score", "low", "high", "interval_over", "frames"])
     if scored:
-        over, (samples,) = _samples(scored)
+        # One seed says nothing of the spread over seeds, so then the interval is over its games.
+        over = "seeds" if len(scored) > 1 else "games"
+        samples = _seed_means(scored) if len(scored) > 1 else scored[0].scores or []
         score, low, high = mean_with_interval(samples)
         figures = dict(zip(figures, [score, low, high, over, scored[0].frames], strict=True))
     counts = {"seeds": len(scored), "unfinished": len(runs) - len(scored)}
     return figures | counts | {"short": _is_short(experiment, scored)}
 
 
-def _samples(*sides: list[Outcome]) -> tuple[str, list[Any]]:
-    """Each seed's mean. One seed says nothing of the spread over seeds, so then each game."""
-    if all(len(runs) > 1 for runs in sides):
-        return "seeds", [[np.mean(run.scores or []) for run in runs] for runs in sides]
-    return "games", [np.concatenate([run.scores or [] for run in runs]) for runs in sides]
+def _seed_means(runs: list[Outcome]) -> list[Any]:
+    return [np.mean(run.scores or []) for run in runs]
+
+
+def _published(experiment: Experiment, column: str) -> float | None:
+    """Only for runs that play by the paper's rules. What the agent is shown is its own affair."""
+    is_same_game = (
+        replace(experiment.rules, frame_size=published.RULES.frame_size) == published.RULES
+    )
+    return published.SCORES.get((experiment.game, column)) if is_same_game else None
 
 
 def _scored(runs: list[Outcome]) -> list[Outcome]:

@@ -63,9 +63,9 @@ def test_the_arms_differ_as_their_names_say(compared):
     assert list(arms) == ARMS
     counts = [arms[name]["runs"][0]["trajectories"] for name in ("plain", "paper", "ours")]
     assert 4 == counts[0] < counts[1] < counts[2]
-    assert arms["scratch"]["final_return"]["high"] < 0.5
+    assert max(run["final_return"] for run in arms["scratch"]["runs"]) < 0.5
     assert arms["scratch"]["steps_to_teacher"] is None
-    assert min(arms[name]["cloned_return"]["low"] for name in ARMS[1:]) > 0.8
+    assert min(run["cloned_return"] for name in ARMS[1:] for run in arms[name]["runs"]) > 0.8
 
 
 def test_arms_share_a_seeds_episodes_and_seeds_share_a_files(compared, given):
@@ -81,7 +81,8 @@ def test_the_report_holds_the_figures_of_the_runs(compared):
     finals = [result_of(folder)["final_return"] for folder in folders]
     taught = np.mean([result_of(folder)["teacher_return"] for folder in folders])
     page = (compared / "report.md").read_text()
-    assert f"{np.mean(finals):.3f} ({min(finals):.3f} to {max(finals):.3f})" in page
+    mean, margin = np.mean(finals), 12.706 * np.ptp(finals) / 2
+    assert f"{mean:.3f} ({mean - margin:.3f} to {mean + margin:.3f})" in page
     assert f"| Teacher (scripted), 8 episodes |  | {taught:.3f}" in page
     assert r"Cloned from file-a\|b é" in page
     runs, curves = (
@@ -113,7 +114,8 @@ def test_seeds_trained_together_and_stopped_end_as_they_do_alone(
 ):
     def signal_and_tune(students, tune=training._tune):
         assert len(students) == 2
-        os.kill(os.getpid(), signal.SIGTERM)
+        if not students[0].updates:
+            os.kill(os.getpid(), signal.SIGTERM)
         return tune(students)
 
     command = "compare", tmp_path, SMALL, "--arms ours --seeds 2 --vmap always"
@@ -138,10 +140,12 @@ def test_a_model_is_paid_once_and_its_budget_holds_over_all_seeds(main, server, 
     assert len(server.calls) == sum(usage["calls"] for usage in usages)
     assert "Teacher (" in capsys.readouterr().out
 
-    enough_for_one = 110 * (usages[0]["calls"] + 1)
+    largest_request = max(len(c.system + c.prompt + json.dumps(c.schema)) for c in server.calls)
+    enough_for_one = 110 * usages[0]["calls"] + largest_request + 500 + 8192
     command = "compare", tmp_path / "short", *command[2:], f"--token-budget {enough_for_one}"
     assert main(*command, "--concurrency 1") == 1
     assert "--token-budget" in capsys.readouterr().err
+    assert len(distill.load_demonstrations(tmp_path / "short/episodes/teacher/seed-0")) == 4
     assert not (tmp_path / "short" / "plain").exists()
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import distill
 from distill.demos.importing import import_episodes
 from distill.demos.settings import ImportSettings
-from distill.teacher.names import ACTION_NAMES
+from distill.world.cells import ACTION_NAMES
 from nlrl.experiment.errors import UserError
 
 WIN = (2, 2, 1, 2, 2)

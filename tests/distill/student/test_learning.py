@@ -14,14 +14,16 @@ from distill.student.acting import Choice, init_params
 from distill.student.evaluation import evaluate, evaluate_each
 from distill.student.network import Prediction, predict, remember
 from distill.student.policy import Policy
+from distill.student.rewards import discounted_returns
 from distill.student.rollout import Rollout, roll_out, start_actors
-from distill.student.streams import discounted_returns, stream_unrolls
+from distill.student.streams import stream_unrolls
 from distill.student.together import for_each
 from distill.student.tuning import keep_best, start_tuning, tune_round
 from distill.world.choice import make_world
 from distill.world.hosted import HostedWorld
 from distill.world.levels import Level
 from nlrl.experiment.errors import UserError
+from tests.distill.conftest import DrawnEnv
 
 SMALL = distill.Settings(width=32, envs=16, unroll=16, minibatches=2, learning_rate=3e-3)
 KEY = jax.random.key(0)
@@ -85,11 +87,36 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not():
         reward=at_step_one * np.float32([0.7, 1, 0.1]),
         terminated=at_step_one & [True, False, True],
         truncated=at_step_one & [False, True, True],
+        won=at_step_one & [True, False, True],
+        earned=None,
         is_real=np.arange(4)[:, None] != [2, 2, 2],
     )
     advantages = ppo.estimate_advantages(rollout, np.float32([6, 6, 6]), 0.5, 0.5)
     ended, cut_short = [-0.25, -1, 0, -5], [0.25, 1, 0, -5]
     np.testing.assert_allclose(advantages.T, [ended, cut_short, ended])
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(None, [0.001, 1]), (0.5, [0.0005, -1])])
+def test_only_a_win_on_minigrids_rewards_counts_as_one(scale, expected):
+    ends, zeros = np.ones((1, 2), bool), np.zeros((1, 2), np.float32)
+    choice, rewards = Choice(None, None, Prediction(None, zeros)), np.float32([[0.001, -2]])
+    rollout = Rollout(choice, rewards, ends, ~ends, np.array([[False, True]]), ends, None)
+    np.testing.assert_allclose(
+        ppo.estimate_advantages(rollout, zeros[0], 1.0, 1.0, scale), [expected]
+    )
+
+
+def test_the_training_return_is_that_of_whole_episodes(params, drawn_task):
+    def step(self, action):
+        observation, _, *ends = DrawnEnv.step(self, action)
+        return observation, 1.0, *ends
+
+    world = make_world(drawn_task("##### #>..# #####", {"step": step}, max_steps=20), LEVELS)
+    state, returns = start_tuning(params), []
+    for until in 1, 2:  # Rounds of 16 steps.
+        state, metrics = tune_round(state, KEY, until, 2, world, ALL, SMALL, 0.01)
+        returns.append(metrics["training_return"])
+    np.testing.assert_equal(np.float32(returns), [np.nan, 20])
 
 
 def test_a_rollout_sees_the_last_observation_and_then_starts_again(params, drawn_task):
@@ -152,7 +179,7 @@ def test_both_worlds_and_the_policy_object_play_the_same_episodes(params):
 def test_a_step_limit_leaves_out_later_levels_and_cuts_no_episode_short(params):
     world, levels = make_world(distill.Task("LavaGapS5"), LEVELS), np.tile(ALL, 5)
     whole = evaluate(params, world, levels, 0.5)
-    (limited,) = evaluate_each([params], world, levels, 0.5, step_limit=500)
+    ((limited, _),) = evaluate_each([params], world, levels, 0.5, step_limit=500)
     assert 32 < len(limited) < len(whole) == 200
     np.testing.assert_array_equal(limited, whole[: len(limited)])
     np.testing.assert_array_equal(evaluate(params, world, levels[:3], 0.5), whole[:3])

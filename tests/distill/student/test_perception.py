@@ -7,6 +7,7 @@ from distill.student import perception
 from distill.student.trail import visits_at
 from distill.world import cells
 from distill.world.interface import Observation
+from distill.world.legend import Legend
 from distill.world.missions import encode_mission
 
 perceive, after_action = jax.jit(perception.perceive), jax.jit(perception.after_action)
@@ -17,7 +18,7 @@ def live_through(task, seed, actions):
     env, bearings = task.make_env(), perception.first_bearings()
     seen, _ = env.reset(seed=seed)
     for action in [*actions, cells.DONE]:
-        view = cells.from_image(seen["image"])
+        view = Legend().to_codes(seen["image"])
         bearings, percept = perceive(bearings, Observation(view, encode_mission(seen["mission"])))
         yield env.unwrapped, bearings, percept
         bearings = after_action(bearings, view, np.int32(action))
@@ -31,7 +32,7 @@ def test_landmarks_stay_on_the_true_objects_out_of_sight(taught, seed):
         for code, ahead, right in zip(*jax.device_get(bearings.landmarks), strict=True):
             if code != cells.UNSEEN:
                 point = game.agent_pos + ahead * game.dir_vec + right * game.right_vec
-                assert cells.from_image(np.array(game.grid.get(*point).encode())) == code
+                assert Legend().to_codes(np.array(game.grid.get(*point).encode())) == code
                 unseen += not game.in_view(*point)
     assert unseen > 10
 

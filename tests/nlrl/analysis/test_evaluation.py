@@ -34,6 +34,32 @@ def test_each_emulator_plays_its_share_so_short_games_are_not_favoured():
     assert len(pictures) == 5
 
 
+def test_a_quick_look_keeps_the_score_and_no_video_outlives_its_checkpoint(tmp_path):
+    def evaluate(**options):
+        return nlrl.evaluate(tmp_path, network=Tiny(), quiet=True, **options)
+
+    def read(name):
+        return json.loads((tmp_path / name).read_text())
+
+    nlrl.train(tiny_settings(1), tmp_path, network=Tiny(), quiet=True)
+    score, look = evaluate(episodes=9, seed=4), evaluate(episodes=1, video=True)
+    assert (read("eval.json"), read("evals/80-frames-1-games-seed-0.json")) == (score, look)
+    assert (look["interval"], (tmp_path / "eval.gif").exists()) == (None, True)
+    nlrl.train(tiny_settings(2), tmp_path, network=Tiny(), quiet=True)
+    assert evaluate(episodes=2) == read("eval.json")
+    assert read("evals/80-frames-9-games-seed-4.json") == score
+    assert not (tmp_path / "eval.gif").exists()
+
+
+def test_the_cores_have_no_bearing_on_the_games(tmp_path, monkeypatch):
+    nlrl.train(tiny_settings(1), tmp_path, network=Tiny(), quiet=True)
+    results = []
+    for cores in 1, 32:
+        monkeypatch.setattr("joblib.cpu_count", lambda cores=cores: cores)
+        results.append(nlrl.evaluate(tmp_path, network=Tiny(), episodes=40, quiet=True))
+    assert results[0] == results[1]
+
+
 def test_eval_json_and_video_on_atari(tmp_path):
     settings = tiny_settings(1, game="SpaceInvaders", max_game_steps=300)
     nlrl.train(settings, tmp_path, network=Tiny(6), quiet=True)

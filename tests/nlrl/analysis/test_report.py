@@ -41,17 +41,17 @@ def test_scores_and_effects_stand_beside_the_published_ones(tmp_path):
     assert main(["report", str(tmp_path)]) == 0
 
     impala, plain, block = read_csv(tmp_path / "scores.csv")
-    # One resample of three seeds in 27 is all the lowest, which is more than 2.5%.
-    assert [float(plain[name]) for name in ("score", "low", "high")] == [200, 100, 300]
+    ends = [float(plain[name]) for name in ("score", "low", "high")]
+    assert ends == pytest.approx([200, -48.41, 448.41], abs=0.01)
     assert (plain["seeds"], plain["frames"], plain["short"]) == ("3", "200000000", "False")
     assert (plain["published"], block["published"]) == ("2130.6", "2706.1")
     assert (impala["interval_over"], impala["espeholt"]) == ("games", "1753.2")
     assert float(impala["high"]) == pytest.approx(5 + 1.96 * 5 / 10, abs=0.1)
     (effect,) = read_csv(tmp_path / "effects.csv")
     assert (float(effect["effect"]), effect["published"]) == (300, "575.5")
-    assert float(effect["high"]) == pytest.approx(300 + 1.96 * np.sqrt(2 * 6667 / 3), abs=5)
+    assert float(effect["high"]) == pytest.approx(300 + 4.303 * np.sqrt(2e4 / 3), abs=0.1)
     page = (tmp_path / "report.md").read_text()
-    assert "| Seaquest | 3d | 200.00 | 100.00 to 300.00 | 3 | 200M | 2,130.60 |" in page
+    assert "| Seaquest | 3d | 200.00 | -48.41 to 448.41 | 3 | 200M | 2,130.60 |" in page
     assert Image.open(tmp_path / "curves.png").width > 500
 
 
@@ -86,6 +86,36 @@ def test_other_recipes_are_not_pooled_and_short_runs_are_marked(tmp_path):
         ("Seaquest (frames 1000000)", "1.000", "short"),
         ("Seaquest (frames 200000000)", "2.000", ""),
     ]
+
+
+def test_other_modules_and_policy_lags_are_neither_pooled_nor_taken_for_copies(tmp_path):
+    for score, width in enumerate([8, 9]):
+        write_run(
+            tmp_path, [score], name=f"{width}", network="custom:A", module=f"A(n={width})", envs=32
+        )
+    write_run(tmp_path, [2], name="lag", network="custom:A", module="A(n=8)", envs=512)
+    found = [(row["Game"], row["Network"], row["Seeds"]) for row in nlrl.report(tmp_path)["Scores"]]
+    assert found == [
+        ("Seaquest (envs 32)", "custom:A(n=8)", 1),
+        ("Seaquest (envs 32)", "custom:A(n=9)", 1),
+        ("Seaquest (envs 512)", "custom:A(n=8)", 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    "rule", [{"sticky_actions": 0.25}, {"full_action_space": True}, {"max_game_steps": 9}]
+)
+def test_published_scores_stand_only_beside_their_own_rules(tmp_path, rule):
+    for network in "3d", "3d-nonlocal":
+        write_run(tmp_path, [1], network=network, **rule)
+    assert not any("Published" in rows[0] for rows in nlrl.report(tmp_path).values())
+
+
+def test_a_stray_config_hides_no_run_and_is_none(tmp_path):
+    (run := write_run(tmp_path / "study", [1])).joinpath("wandb").mkdir()
+    for folder in tmp_path / "study", run / "wandb":
+        (folder / "config.yaml").write_text("theirs: 1")
+    assert [len(rows) for rows in nlrl.report(tmp_path).values()] == [1]
 
 
 def test_a_folder_with_no_run_is_refused(tmp_path):

@@ -16,6 +16,7 @@ def reopen(path, **values):
 
 def test_other_settings_are_refused_with_the_difference(tmp_path):
     reopen(tmp_path, frames=100)
+    (tmp_path / "metrics.jsonl").touch()
     with pytest.raises(
         UserError, match="frames is 100 there and 50 here; seed is 0 there and 1 here"
     ):

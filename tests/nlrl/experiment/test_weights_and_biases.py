@@ -38,7 +38,7 @@ def test_a_resumed_run_is_one_run_with_its_settings_and_rows(tmp_path):
     assert not any(
         KEY.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file()
     )
-    assert len(nlrl.report(folder)["Runs left out"]) == 1
+    assert [row["Run"] for row in nlrl.report(folder)["Runs left out"]] == ["run", "finished/160"]
 
 
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):

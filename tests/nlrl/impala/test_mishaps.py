@@ -1,6 +1,7 @@
 """Kills, full disks and damage. Each leaves a run that the same call finishes."""
 
 import errno
+import itertools
 import os
 import random
 import resource
@@ -55,7 +56,13 @@ def test_twenty_kills_at_random_moments(tmp_path, monkeypatch):
 
 
 def stop_after(function):
-    return lambda *arguments: (function(*arguments), os.kill(os.getpid(), signal.SIGTERM))
+    def call(*arguments):
+        function(*arguments)
+        if not next(calls):  # A second signal would stop the process.
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    calls = itertools.count()
+    return call
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")

@@ -3,6 +3,7 @@ import os
 import signal
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -155,6 +156,50 @@ def test_a_users_network_is_needed_again_to_evaluate(tmp_path):
     with pytest.raises(nlrl.UserError, match="Tiny, which is not built in"):
         nlrl.evaluate(tmp_path, quiet=True)
     assert len(nlrl.evaluate(tmp_path, network=Tiny(), episodes=3, quiet=True)["scores"]) == 3
+
+
+def test_a_budget_that_is_left_out_is_the_stored_one(tmp_path):
+    first, unset = train(tmp_path, 2), nlrl.Settings(game="Recall", batch_size=4, unroll_length=5)
+    assert nlrl.train(unset, tmp_path, network=Tiny(), quiet=True) == first == train(tmp_path, 2)
+
+
+def test_an_extension_removes_nothing_until_it_saves_and_keeps_the_finished_run(
+    tmp_path, monkeypatch
+):
+    first, result = train(tmp_path, 2), (tmp_path / "result.json").read_text()
+    params = nlrl.load_agent(tmp_path, Tiny()).params
+    during_play(monkeypatch, 12, lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, 9)
+    assert (train(tmp_path, 2), (tmp_path / "result.json").read_text()) == (first, result)
+    train(tmp_path, 9, checkpoint_seconds=0)
+    kept = tmp_path / "finished" / "160"
+    chex.assert_trees_all_equal(nlrl.load_agent(kept, Tiny()).params, params)
+    assert ((kept / "result.json").read_text(), logged(kept, "frames")) == (result, [80, 160])
+
+
+def test_a_changed_module_is_not_taken_for_the_one_that_was_trained(tmp_path):
+    class Scaled(Tiny):
+        scale: float = 1
+
+    train(tmp_path, 1, Scaled())
+    for use in lambda new: train(tmp_path, 2, new), lambda new: nlrl.load_agent(tmp_path, new):
+        with pytest.raises(nlrl.UserError, match=r"scale=1\).*scale=2\)"):
+            use(Scaled(scale=2))
+    (config := tmp_path / "config.yaml").write_text(config.read_text().replace("code ", "code 0"))
+    with pytest.raises(nlrl.UserError, match="with code"):
+        train(tmp_path, 2, Scaled())
+    assert nlrl.load_agent(tmp_path, Scaled()).frames == 80
+
+
+def test_a_module_with_batch_statistics_is_refused(tmp_path):
+    class Normed(nn.Module):
+        @nn.compact
+        def __call__(self, frames):
+            return Tiny()(nn.BatchNorm(use_running_average=True)(frames / 1))
+
+    with pytest.raises(nlrl.UserError, match="keeps batch_stats beside its parameters"):
+        train(tmp_path, network=Normed())
 
 
 def test_bfloat16_trains_on_a_cpu(tmp_path):

@@ -1,6 +1,7 @@
 """The agent with a model in both tiers, through the real SDKs."""
 
 import json
+import time
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 import distill
 from distill.teacher.demonstration import Usage
-from distill.teacher.llm.providers import Reply
+from distill.teacher.llm import providers
+from distill.teacher.llm.calls import Reply
 from nlrl.experiment.errors import UserError
 from tests.distill.model_server import Raw, Say
 
@@ -44,7 +46,7 @@ def once(server, when, said):
 
 
 def cited(x, y, citation):
-    return {"x": x, "y": y, "citation": citation, "remark": ""}
+    return {"x": x, "y": y, "citation": citation}
 
 
 @pytest.mark.parametrize("name", ["DoorKey-16x16", "MultiRoom-N6", "LockedRoom"])
@@ -68,11 +70,14 @@ def test_it_plays_with_a_technique_switched_off(play, switch):
 
 def test_the_form_of_a_request(play, server, api, monkeypatch):
     monkeypatch.setenv(f"{api.upper()}_API_KEY", f" {KEY}\n")
-    monkeypatch.setenv(f"{api.upper()}_BASE_URL", server.url(api))
+    monkeypatch.delenv(f"{api.upper()}_BASE_URL")
+    monkeypatch.setitem(providers.OWN_ADDRESSES, api, server.url(api))
     assert play("DoorKey-6x6", model=None, base_url=None).solved
     assert len({call.system for call in server.calls}) == 2
     for call in server.calls:
-        assert (call.key, next(iter(call.schema["properties"]))) == (KEY, "reasoning")
+        assert call.key == KEY
+        assert "reasoning" not in json.dumps(call.body)
+        assert len({"max_tokens", "max_completion_tokens"} & call.body.keys()) == 1
         assert "temperature" not in call.body
         for part in (call.schema, *call.schema.get("$defs", {}).values()):
             assert (part["required"], part["additionalProperties"]) == (
@@ -158,7 +163,6 @@ def test_a_reply_in_a_code_fence_and_other_letters_is_used(play, server):
     [
         (Say("no"), 3, "no usable interaction reply in 3 tries"),
         (Say("{", "cut"), 3, "cut off at 8,192 tokens (--max-reply-tokens)"),
-        (Say("I cannot help.", "refused"), 1, "the model refused"),
     ],
 )
 def test_a_model_that_cannot_answer_fails_its_episode(play, server, said, calls, failure):
@@ -168,17 +172,79 @@ def test_a_model_that_cannot_answer_fails_its_episode(play, server, said, calls,
     assert (shown.actions, shown.episode_return, len(server.calls)) == ((), 0, calls)
 
 
+@pytest.mark.parametrize("api", ["anthropic"])
+def test_a_full_context_window_fails_the_episode(play, server):
+    server.script = lambda call: Say("", "model_context_window_exceeded")
+    assert "context window" in play().failure
+
+
 @pytest.mark.parametrize(
-    ("api", "reason", "failure"),
+    "wrap",
     [
-        ("anthropic", "model_context_window_exceeded", "context window"),
-        ("anthropic", "schema_enforcement_failed", "must be one JSON object"),
-        ("openai", "content_filter", "refused"),
+        '<think>I must give {{"x": ...}}.</think>\n{}',
+        'A draft: {{"interaction": "drop", "subgoal": "no", "x": 9}}</think>{}',
+        "[THINK]{{[/THINK]{}",
+        'Here it is, as {{"asked"}}:\n```json\n{}\n```\nTell me if {{this}} helps.',
+        '{} {{"confidence": 1}}',
     ],
 )
-def test_stop_reasons_of_one_provider(play, server, reason, failure):
-    server.script = lambda call: Say("", reason)
-    assert failure in play().failure
+@pytest.mark.parametrize("api", ["openai"])
+def test_a_reply_among_thinking_and_prose_is_used(play, server, wrap):
+    server.script = lambda call: Say(wrap.format(json.dumps(call.answer())))
+    assert play("DoorKey-6x6", tries=1).solved
+
+
+@pytest.mark.parametrize("api", ["openai"])
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda text: {"content": [{"type": "thinking"}, {"type": "text", "text": text}]},
+        lambda text: {"content": "", "reasoning_content": text},
+    ],
+)
+def test_a_reply_in_another_field_is_used(play, server, message):
+    def script(call):
+        choice = {"message": message(json.dumps(call.answer())), "finish_reason": "stop"}
+        return Raw(200, {"choices": [choice]})
+
+    server.script = script
+    assert play("DoorKey-6x6", tries=1).solved
+
+
+@pytest.mark.parametrize("api", ["openai"])
+def test_the_reply_limit_goes_by_both_names_unless_one_is_refused(play, server):
+    refusal = Raw(400, {"error": {"message": "No max_tokens. Use max_completion_tokens."}})
+    once(server, lambda call: len(server.calls) == 2, refusal)
+    assert play("DoorKey-6x6", max_reply_tokens=300).solved
+    limits = [(c.body.get("max_tokens"), c.body["max_completion_tokens"]) for c in server.calls]
+    assert limits[:4] == [(300, 300)] * 2 + [(None, 300)] * 2
+
+
+@pytest.mark.parametrize("by", ["flag", "variable"])
+def test_another_server_gets_only_the_key_that_is_set_for_it(play, server, api, monkeypatch, by):
+    for name in "API_KEY", "AUTH_TOKEN", "ADMIN_KEY", "ORG_ID", "PROJECT_ID":
+        monkeypatch.setenv(f"{api.upper()}_{name}", KEY)
+    monkeypatch.setenv(f"{api.upper()}_CUSTOM_HEADERS", f"X-Secret: {KEY}\nAuthorization: {KEY}")
+    monkeypatch.setenv(f"{api.upper()}_BASE_URL", server.url(api))
+    given = {} if by == "flag" else {"base_url": None}
+    play(max_calls=1, **given)
+    monkeypatch.setenv("DISTILL_SERVER_API_KEY", "for-that-server")
+    play(max_calls=1, **given)
+    assert [call.key for call in server.calls] == ["no-key", "for-that-server"]
+    assert KEY not in str(server.calls)
+
+
+def test_a_redirect_is_not_followed(play, server, api):
+    server.script = lambda call: Raw(307, {}, [("Location", server.url(api))])
+    with pytest.raises(UserError, match="on to another address"):
+        play()
+    assert len(server.calls) == 1
+
+
+def test_a_silent_server_is_a_time_out(play, server):
+    server.script = lambda call: time.sleep(1)
+    with pytest.raises(UserError, match=r"timed out: it was silent for 0.1 s \(--timeout\)"):
+        play(timeout=0.1)
 
 
 def test_loops_are_cut_off(play, server):
@@ -206,7 +272,7 @@ def test_loops_are_cut_off(play, server):
 def test_a_fault_of_the_service_stops_all_and_shows_no_key(
     play, server, api, monkeypatch, status, message
 ):
-    monkeypatch.setenv(f"{api.upper()}_API_KEY", KEY)
+    monkeypatch.setenv("DISTILL_SERVER_API_KEY", KEY)
     server.script = lambda call: Raw(status, {"error": {"message": f"not for {call.key}\x1b[2J"}})
     with pytest.raises(UserError, match=message) as stop:
         play(retries=2)
@@ -221,13 +287,14 @@ def test_a_passing_rate_limit_is_waited_out(play, server):
 
 
 def test_a_dead_server_a_missing_key_and_a_garbled_one(play, api, dead_address, monkeypatch):
-    with pytest.raises(UserError, match=r"does not answer\. Is the server running"):
-        play(base_url=dead_address)
     with pytest.raises(UserError, match=f"Set {api.upper()}_API_KEY"):
         play(base_url=None)
+    monkeypatch.setenv(f"{api.upper()}_API_KEY", KEY)
+    with pytest.raises(UserError, match=r"does not answer\. Is the server running"):
+        play(base_url=dead_address)
     monkeypatch.setenv(f"{api.upper()}_API_KEY", f"“{KEY}”")
     with pytest.raises(UserError, match="letters that no key has"):
-        play()
+        play(base_url=None)
 
 
 def test_tokens_are_estimated_where_a_server_reports_none(play, server):

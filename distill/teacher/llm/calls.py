@@ -1,0 +1,77 @@
+"""A call to a model: its request, its reply, and what is done when it fails."""
+
+import itertools
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import pydantic
+
+from distill.teacher.demonstration import Usage
+from nlrl.experiment.errors import UserError
+
+Ending = Literal["finished", "cut off", "refused", "out of context"]
+
+_LONGEST_WAIT = 60
+
+
+class Request(NamedTuple):
+    system: str
+    prompt: str
+    schema: dict[str, Any]
+
+
+class Reply(pydantic.BaseModel, frozen=True):
+    text: str
+    ending: Ending = "finished"
+    usage: Usage
+    is_estimated: bool = False
+    """The server reported no usage, so that is a guess, and the budget counts the worst case."""
+
+    @property
+    def is_an_answer(self) -> bool:
+        """A refusal is none, and nor is the blank that a server gives when it fails."""
+        return self.ending != "refused" and bool(self.text.strip() or self.ending != "finished")
+
+
+Model = Callable[[Request], Reply]
+"""Anything that answers. It is called from several threads, and raises `UserError` if it cannot."""
+
+
+class ServiceError(UserError):
+    """An attempt that gave no answer."""
+
+    def __init__(
+        self,
+        message: str,
+        usage: Usage | None = None,
+        may_pass: bool = False,
+        wait: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.usage = usage
+        """What it cost, if that is known."""
+        self.may_pass, self.wait = may_pass, wait
+        """Whether it is worth another, and after how many seconds the server asks for that."""
+
+
+@dataclass(frozen=True)
+class Retrying:
+    """A `Model` that makes `retries` more attempts after a fault that may pass."""
+
+    attempt: Model
+    retries: int
+    sleep: Callable[[float], object] = time.sleep
+
+    def __call__(self, request: Request) -> Reply:
+        for failed in itertools.count():
+            try:
+                return self.attempt(request)
+            except ServiceError as error:
+                if failed >= self.retries or not error.may_pass:
+                    raise
+                wait = error.wait or min(0.5 * 2**failed, 8) * random.uniform(0.75, 1)
+                self.sleep(wait if 0 < wait < _LONGEST_WAIT else _LONGEST_WAIT)
+        raise AssertionError
