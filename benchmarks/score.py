@@ -1,5 +1,6 @@
 """A race to learn an Atari game: `nlrl train`, then its peers, each from its process's start."""
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 from pydantic.dataclasses import dataclass
 
 from benchmarks import harness, output
@@ -46,8 +47,8 @@ class Options(harness.Options):
     """Whole games that score each run at its end."""
     peers: Annotated[tuple[_Peer, ...], Commas] = ("ppo", "sample-factory")
     """Those to race, with one seed each. An empty name, '', races none."""
-    peer_time: PositiveFloat = 2
-    """How many times as long as our slowest run a peer may train."""
+    peer_time: Annotated[tuple[PositiveFloat, ...], Commas, Field(min_length=1)] = (2,)
+    """How many times as long as our slowest run the peers may train: one figure, or one each."""
     sample_factory: Path | None = None
     """A Python with sample-factory and envpool installed, which ours cannot hold."""
 
@@ -73,8 +74,9 @@ def measure(options: Options) -> Iterator[Measurement]:
     runs = [_run_ours(folder / f"{OURS}-{seed}", words, seed, options) for seed in seeds]
     yield from _figures(game, runs, options)
     draw_curves(folder / "curves.png", game, runs)
-    allowed = options.peer_time * max(run.seconds for run in runs)
-    for peer in dict.fromkeys(options.peers):
+    slowest = max(run.seconds for run in runs)
+    for peer, times in zip(dict.fromkeys(options.peers), itertools.cycle(options.peer_time)):
+        allowed = times * slowest
         if isinstance(run := _run_peer(folder / peer, game, peer, allowed, options), str):
             yield Measurement(f"{game}, final score", _PEERS[peer][0], "score", skipped=run)
             continue

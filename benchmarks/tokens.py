@@ -18,7 +18,7 @@ from benchmarks.harness import Measurement
 from distill.settings import Settings
 from distill.teacher.agent import play_episode
 from distill.teacher.demonstration import Usage
-from distill.teacher.llm.providers import Reply, Request
+from distill.teacher.llm.calls import Reply, Request
 from distill.teacher.llm.teacher import ModelTeacher
 from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError

@@ -1,15 +1,19 @@
-# The best score in minutes on a CPU, for any game and network. docs/nlrl-laptop.md has each line's worth.
+# The best score in minutes on a CPU, for any game and network. See docs/nlrl-laptop.md.
 network: shallow
-frames: 1.5M
+frames: 3M
 frame_size: 42
 normalize_frames: true
+frame_clip: 15
+frame_differences: true
+newest_frame_weight: 0.3
 layer_norm: true
 optimizer: adam
-learning_rate: 7e-4
-entropy_cost: 0.002
-vtrace_lambda: 0.9
-unroll_length: 16
-batch_size: 16
+learning_rate: 5e-4
+discount: 0.98
+vtrace_lambda: 0.8
+baseline_cost: 4
+entropy_cost: 0.004
+unroll_length: 8
 envs: 32
 replays: 2
-replay_frames: 65k
+replay_frames: 200k

@@ -61,9 +61,12 @@ def solved_only(demonstrations: Sequence[Demonstration]) -> list[Demonstration]:
         return solved
     players = " and ".join(sorted({shown.player for shown in demonstrations}))
     reasons = [f": {shown.failure}" for shown in demonstrations if shown.failure]
+    advice = "Try another task, or give --demos FILE."
+    if Task(demonstrations[0].task).has_own_rewards:
+        advice += ' If some were won, have the task say so in info["is_success"].'
     raise UserError(
         f"The {players} teacher solved none of its {len(demonstrations)} episodes"
-        f"{''.join(reasons[:1])}.\nNo policy was trained. Try another task, or give --demos FILE."
+        f"{''.join(reasons[:1])}.\nNo policy was trained. {advice}"
     )
 
 

@@ -52,7 +52,8 @@ class ModelCrew:
                 self._outcome(future)  # Raises the fault that halted the others.
 
     def _outcome(self, future: Future) -> Demonstration | None:
-        while wait([future], timeout=0.2).not_done:
+        while not future.done():
+            wait([future], timeout=0.2)
             self._show(self._store.spent)
         return future.result()
 

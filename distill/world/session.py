@@ -71,7 +71,8 @@ class Session:
         least, most = self.on_the_way
         if self._was_paid and not self._pays_always:
             return reward > 0 or (least < 0 and reward >= least)
-        return reward > most and not is_minigrids(type(self.game).step)
+        # A shaped reward grows on the way, so a death near the goal also pays the most so far.
+        return reward > 2 * most and not is_minigrids(type(self.game).step)
 
     def _read(self, observation: Any) -> None:
         if not (isinstance(observation, dict) and isinstance(observation.get("mission"), str)):

@@ -95,7 +95,9 @@ def build_network(settings: Settings, num_actions: int) -> nn.Module:
         num_actions,
         relu_after_conv=settings.relu_after_conv,
         normalize_frames=settings.normalize_frames,
+        frame_clip=settings.frame_clip,
         frame_differences=settings.frame_differences,
+        newest_frame_weight=settings.newest_frame_weight,
         layer_norm=settings.layer_norm,
         dtype=dtype,
     )

@@ -50,8 +50,12 @@ class Recipe:
     """Residual blocks as the non-local paper words them, conv-ReLU-conv-ReLU."""
     normalize_frames: bool = False
     """Standardise each pixel by its mean and spread over all the frames learned from."""
+    frame_clip: PositiveFloat = 5.0
+    """With --normalize-frames, the most spreads that a pixel may lie from its mean."""
     frame_differences: bool = False
     """The first layer reads the changes from frame to frame, and the newest frame."""
+    newest_frame_weight: NonNegativeFloat = 1.0
+    """With --frame-differences, that frame's weight beside the changes."""
     layer_norm: bool = False
     """Normalise the hidden layer, and start the policy and value heads at zero."""
     precision: Annotated[Literal["auto", "float32", "bfloat16"], AnyCase] = "auto"

@@ -36,6 +36,7 @@ class ActorCritic(nn.Module):
     dtype: jax.typing.DTypeLike = jnp.float32
     normalize_frames: bool = False
     layer_norm: bool = False
+    frame_clip: float = 5
 
     @property
     def num_frames(self) -> int:
@@ -61,7 +62,7 @@ class ActorCritic(nn.Module):
     def _forward(self, frames: Array, group: Grouping) -> tuple[Array, Array]:
         pixels = jnp.asarray(frames, jnp.float32) / 255
         if self.normalize_frames:
-            pixels = FrameNorm(name="frame_norm")(pixels)
+            pixels = FrameNorm(self.frame_clip, name="frame_norm")(pixels)
         features = nn.relu(lax.collapse(self.torso(pixels.astype(self.dtype)[..., None], group), 2))
         hidden = nn.Dense(256, dtype=self.dtype, name="hidden")(features)
         head = partial(nn.Dense, dtype=jnp.float32, precision="highest")
@@ -79,7 +80,9 @@ def make_network(
     *,
     relu_after_conv: bool = False,
     normalize_frames: bool = False,
+    frame_clip: float = 5,
     frame_differences: bool = False,
+    newest_frame_weight: float = 1,
     layer_norm: bool = False,
     dtype: jax.typing.DTypeLike | None = None,
 ) -> ActorCritic:
@@ -90,9 +93,10 @@ def make_network(
     if num_actions < 1:
         raise ValueError(f"num_actions must be at least 1, not {num_actions}.")
     make_torso = NETWORKS[match_name(name, NETWORKS, "network")]
-    torso = make_torso(relu_after_conv=relu_after_conv, differences=frame_differences)
+    newest_weight = newest_frame_weight if frame_differences else None
+    torso = make_torso(relu_after_conv=relu_after_conv, newest_weight=newest_weight)
     dtype = choose_arithmetic().dtype if dtype is None else dtype
-    return ActorCritic(torso, num_actions, dtype, normalize_frames, layer_norm)
+    return ActorCritic(torso, num_actions, dtype, normalize_frames, layer_norm, frame_clip)
 
 
 def frames_seen(network: nn.Module) -> int:

@@ -14,18 +14,19 @@ STATISTICS = "frame_statistics"
 
 # On the scale of 0 to 1, so that a pixel which has seldom changed cannot swamp the rest.
 _LEAST_SPREAD = 0.02
-_MOST_DEVIATIONS = 5
 
 
 class FrameNorm(nn.Module):
     """Standardises each pixel of frames `[..., H, W]`, which run from 0 to 1."""
+
+    clip: float
 
     @nn.compact
     def __call__(self, pixels: Array) -> Array:
         mean = self.variable(STATISTICS, "mean", jnp.zeros, pixels.shape[-2:]).value
         square = self.variable(STATISTICS, "square", jnp.ones, pixels.shape[-2:]).value
         spread = jnp.sqrt(jnp.maximum(square - mean**2, 0)) + _LEAST_SPREAD
-        return jnp.clip((pixels - mean) / spread, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        return jnp.clip((pixels - mean) / spread, -self.clip, self.clip)
 
 
 def frame_statistics(frames: Array) -> dict[str, Any]:

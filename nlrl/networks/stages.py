@@ -11,16 +11,17 @@ class FrameConv(nn.Module):
     """A convolution that merges K frames into one. Laid side by side, they are its channels."""
 
     channels: int
-    differences: bool = False
-    """The kernel weighs the K - 1 changes from frame to frame, and then the newest frame."""
+    newest_weight: float | None = None
+    """If given, the kernel reads the K - 1 changes from frame to frame, and then the newest frame
+    times this."""
 
     def prepare(self, x: Array, size: int) -> tuple[Array, Array, Array]:
         """`x` `[..., K, H, W, C]` as `[..., H, W, K × C]`, a kernel for that, and a bias."""
         shape = x.shape[-4], size, size, x.shape[-1], self.channels
         kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
-        if self.differences:
+        if self.newest_weight is not None:
             # Taking the differences in the kernel is the same, and costs nothing for each pixel.
-            changes, newest = kernel[:-1], kernel[-1:]
+            changes, newest = kernel[:-1], kernel[-1:] * self.newest_weight
             kernel = jnp.concatenate([-changes, newest]) + jnp.concatenate([0 * newest, changes])
         return (
             lax.collapse(jnp.moveaxis(x, -4, -2), x.ndim - 2),

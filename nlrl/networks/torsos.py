@@ -14,10 +14,10 @@ class Stream(nn.Module):
     """IMPALA's three stages, split where the non-local block goes: after the second pool."""
 
     relu_after_conv: bool
-    differences: bool
+    newest_weight: float | None
 
     def setup(self) -> None:
-        self.downsample = [Downsample(16, self.differences), Downsample(32), Downsample(32)]
+        self.downsample = [Downsample(16, self.newest_weight), Downsample(32), Downsample(32)]
         self.residuals = [Residuals(self.relu_after_conv) for _ in range(3)]
 
     def stage(self, index: int, x: Array) -> Array:
@@ -34,11 +34,12 @@ class Torso(nn.Module):
     num_frames: int = 8
     non_local: bool = False
     relu_after_conv: bool = False
-    differences: bool = False
+    newest_weight: float | None = None
+    """That of the first layer, as in `FrameConv`."""
 
     @nn.nowrap
     def stream(self, name: str = "stream") -> Stream:
-        return Stream(self.relu_after_conv, self.differences, name=name)
+        return Stream(self.relu_after_conv, self.newest_weight, name=name)
 
     def relate(self, x: Array) -> Array:
         """The non-local block over each observation of `[B, L, time, H, W, C]`."""
@@ -51,7 +52,7 @@ class ShallowTorso(Torso):
     @nn.compact
     def __call__(self, frames: Array, group: Grouping) -> Array:
         stacks = group(to_patches(frames, stride=4), self.num_frames)
-        x = nn.relu(PatchConv(16, self.differences, name="conv_0")(stacks))
+        x = nn.relu(PatchConv(16, self.newest_weight, name="conv_0")(stacks))
         return PatchConv(32, name="conv_1")(to_patches(x, stride=2)[:, :, None])
 
 

@@ -48,6 +48,15 @@ class OwnEnding(envs.EmptyEnv):
         return observation, 10.0 if x == 3 else -0.1, bool(x == 3 or y == 3), truncated, info
 
 
+class Shaped(envs.EmptyEnv):
+    """Pays more the nearer the goal is. The cell beside it is a pit."""
+
+    def step(self, action):
+        observation, reward, terminated, *rest = super().step(action)
+        x, y = self.agent_pos
+        return observation, reward + 0.01 / (29 - x - y), terminated or (x, y) == (14, 13), *rest
+
+
 class Stated(envs.EmptyEnv):
     def step(self, action):
         *outcome, _ = super().step(action)
@@ -104,6 +113,7 @@ register("Gap", lambda: ExploringGap(size=5))
 register("Fetch", lambda: ExploringFetch(size=5, numObjs=2))
 register("Costly", lambda: StepCost(envs.DoorKeyEnv(size=6)))
 register("Ending", lambda: OwnEnding(size=5))
+register("Shaped", lambda: Shaped(size=16))
 register("Stated", lambda: Stated(size=5))
 register("Sandy", lambda: Furnished(*[SAND] * 6, ROCK))
 register("SandAndIce", lambda: Furnished(SAND, ICE))

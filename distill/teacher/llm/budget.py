@@ -75,8 +75,9 @@ class Budget:
                 if not self._reserved:
                     raise UserError(
                         f"The token budget is spent: {self.charged:,} of {budget:,}, and the next "
-                        f"call could take {tokens:,}.\nEvery reply is saved. The same command "
-                        "with a larger --token-budget continues."
+                        f"call could take {tokens:,}. A call of unknown cost counts as its worst "
+                        "case.\nEvery reply is saved. The same command with a larger "
+                        "--token-budget continues."
                     )
                 self._changed.wait()
             self._reserved += tokens

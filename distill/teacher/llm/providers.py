@@ -23,6 +23,7 @@ _ENDINGS: dict[str, Ending] = {
     "model_context_window_exceeded": "out of context",
 }
 _NO_KEY = "no-key"  # The SDKs insist on one, even for a local server.
+_SHORTEST_SECRET = 7
 _LETTERS_PER_TOKEN = 2  # For the table of costs, where a server reports no usage.
 _TURNED_AWAY = 503, 529  # Like any 4xx, these say that no work was begun.
 
@@ -60,7 +61,7 @@ class _Provider:
     def __call__(self, request: Request) -> Reply:
         try:
             text, ending, usage = self.send(request)
-            text = text.encode(errors="replace").decode()
+            text = self._without_key(text.encode(errors="replace").decode())
         except ServiceError:
             raise
         except self.sdk.APIStatusError as error:
@@ -80,7 +81,7 @@ class _Provider:
 
     def fault(self, cause: str, **details: Any) -> ServiceError:
         host = self.client.base_url.netloc.decode()
-        said = one_line(f"{host} {cause}".replace(self._key, "[key]"))[:600]
+        said = one_line(self._without_key(f"{host} {cause}"))[:600]
         return ServiceError(
             f"{said}\nReplies so far are saved: the same command resumes.", **details
         )
@@ -90,6 +91,10 @@ class _Provider:
         return self.fault(
             f"refused to answer (category: {category or 'none'}). {said}", usage=usage
         )
+
+    def _without_key(self, text: str) -> str:
+        """A server may echo its key. A short one, such as `none`, may be a word of an answer."""
+        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
 
     def _without_credentials(self) -> dict[str, Any]:
         """The SDKs add headers from the environment, which are meant for the provider alone."""

@@ -63,7 +63,7 @@ def _page(tables: dict[str, list[Row]]) -> str:
 
 
 def _word_score(row: Row) -> Row:
-    notes = {"short": row["short"], f"{row['unfinished']} unfinished": row["unfinished"]}
+    notes = {"short": row["short"], f"{row['unfinished']} left out": row["unfinished"]}
     return {
         "Game": row["game"],
         "Network": row["network"],

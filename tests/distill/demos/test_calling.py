@@ -235,7 +235,7 @@ def test_the_page_and_the_report_keep_text_as_text_and_hold_no_key(
 ):
     monkeypatch.setenv("DISTILL_SERVER_API_KEY", KEY)
     text = "</pre><script>alert('{{ 7 * 7 }}')</script>"
-    server.script = lambda call: call.answer(reasoning=text)
+    server.script = lambda call: call.answer(reasoning=text, echo=call.key)
     assert collect(api=api) == 0
     shown, printed = episodes_in(tmp_path)[0], capsys.readouterr()
     page = (tmp_path / "run" / "episodes" / "000.html").read_text()

@@ -71,6 +71,12 @@ def test_a_wrapper_also_shapes_mirrored_levels(name):
     [
         ("Own-Ending", [2, 2], 9.9, True),
         ("Own-Ending", [1, 2, 2], -0.3, False),
+        (
+            "Own-Shaped",
+            [2] * 13 + [1] + [2] * 12,
+            sum(0.01 / d for d in (14, *range(2, 27))),
+            False,
+        ),
         ("Own-Stated", [2, 2, 1, 2, 2], 0.955, False),
         ("Own-Stated", [3, 2, 2, 1, 2, 2], 0.946, True),
     ],

@@ -68,7 +68,7 @@ def test_only_finished_scored_and_distinct_runs_count(tmp_path):
     tables = nlrl.report(tmp_path, tmp_path / "out")
 
     (row,) = tables["Scores"]
-    assert (row["Score"], row["Seeds"], row["Note"]) == ("10.00", 1, "6 unfinished")
+    assert (row["Score"], row["Seeds"], row["Note"]) == ("10.00", 1, "6 left out")
     reasons = [row["Why"] for row in tables["Runs left out"]]
     expected = "unfinished, at 50%", "finished but not", "failed: <b>|x", "finished but not"
     expected += "unreadable", "not started", "the same run as Seaquest-3d-0"

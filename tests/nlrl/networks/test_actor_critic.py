@@ -72,13 +72,14 @@ def test_an_unroll_equals_its_observations_one_by_one(name):
     chex.assert_trees_all_close(found, expected, atol=1e-5)
 
 
-def test_normalized_frames_are_standardised_by_pixel_within_bounds():
+@pytest.mark.parametrize(("options", "clip"), [({}, 5), ({"frame_clip": 15}, 15)])
+def test_normalized_frames_are_standardised_by_pixel_within_bounds(options, clip):
     frames = np.uint8([[[[0, 51, 255]]] * 4])
-    network = nlrl.make_network("shallow", 2, normalize_frames=True)
+    network = nlrl.make_network("shallow", 2, normalize_frames=True, **options)
     statistics = {"mean": np.float32([[0.5, 0.1, 0]]), "square": np.float32([[0.3029, 0.01, 0]])}
     params = random_params(network, frames) | {"frame_statistics": {"frame_norm": statistics}}
-    # Spreads of 0.23, 0 and 0, each with 0.02 added; the last is held to five of them.
-    expected = np.float32([[[[-2, 5, 5]]] * 4]) * 255
+    # Spreads of 0.23, 0 and 0, each with 0.02 added; the last is held to `clip` of them.
+    expected = np.float32([[[[-2, 5, clip]]] * 4]) * 255
     chex.assert_trees_all_close(
         jax.jit(network.apply)(params, frames),
         jax.jit(nlrl.make_network("shallow", 2).apply)(params, expected),

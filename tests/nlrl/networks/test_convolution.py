@@ -75,6 +75,9 @@ def test_a_convolution_of_patches_equals_the_native_strided_one(height, width, c
 
 def test_with_differences_the_kernel_reads_the_changes_and_then_the_newest_frame():
     x = np.random.default_rng(0).normal(size=(2, 4, 5, 6, 1)).astype(np.float32)
-    params, changes = random_params(Downsample(3), x), np.hstack([np.diff(x, axis=1), x[:, -1:]])
-    found = jax.jit(Downsample(3, differences=True).apply)(params, x)
+    params, changes = (
+        random_params(Downsample(3), x),
+        np.hstack([np.diff(x, axis=1), x[:, -1:] / 4]),
+    )
+    found = jax.jit(Downsample(3, newest_weight=0.25).apply)(params, x)
     np.testing.assert_allclose(found, jax.jit(Downsample(3).apply)(params, changes), atol=1e-5)

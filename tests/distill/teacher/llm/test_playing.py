@@ -234,6 +234,11 @@ def test_another_server_gets_only_the_key_that_is_set_for_it(play, server, api, 
     assert KEY not in str(server.calls)
 
 
+def test_a_placeholder_for_a_key_spoils_no_answer(play, monkeypatch):
+    monkeypatch.setenv("DISTILL_SERVER_API_KEY", "none")
+    assert play("DoorKey-6x6", tries=1).solved
+
+
 def test_a_redirect_is_not_followed(play, server, api):
     server.script = lambda call: Raw(307, {}, [("Location", server.url(api))])
     with pytest.raises(UserError, match="on to another address"):
