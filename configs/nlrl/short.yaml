@@ -1,3 +1,3 @@
-# The cheapest network on a short schedule, for `python -m benchmarks.score`. It is not tuned.
+# The paper's cheapest network on a short schedule, for timing on a GPU. It is not tuned.
 network: impala
 frames: 25M

@@ -22,7 +22,7 @@ Result = Mapping[str, Any]
 # As in the paper, the teacher is blue, PPO from scratch orange, and its augmentation green.
 _COLOURS = {"teacher": "C0", "scratch": "C1", "paper": "C2", "ours": "C3", "plain": "C4"}
 _FILE_COLOURS = ("C5", "C6", "C7", "C8", "C9")
-_NEAR = 0.9
+_NEAR = 0.1
 
 
 def write_report(out: Path, result: Result) -> None:
@@ -93,11 +93,13 @@ def _draw(path: Path, result: Result) -> None:
     figure, (whole, close) = make_panels(2, columns=2, inches=(4.8, 3.6))
     files = [arm["name"] for arm in result["arms"] if arm["name"] not in _COLOURS]
     colours = _COLOURS | dict(zip(files, _FILE_COLOURS * len(files), strict=False))
-    for axes, title in (whole, "All returns"), (close, "Close-up"):
-        _draw_panel(axes, result, colours)
+    low, high = _close_range(result)
+    near = [arm for arm in result["arms"] if _curves(arm)[1].mean(axis=0).max() >= low]
+    for axes, title, arms in (whole, "All returns", result["arms"]), (close, "Close-up", near):
+        _draw_panel(axes, {**result, "arms": arms}, colours)
         axes.set(title=title, xlabel="PPO steps")
-    whole.set(ylabel="Mean return on validation layouts", ylim=(-0.02, None))
-    close.set_ylim(_close_range(result))
+    whole.set(ylabel="Mean return on validation layouts")
+    close.set_ylim(low, high)
     figure.suptitle(as_text(f"{result['task']}, seeds: {len(result['seeds'])}"))
     add_legend(figure, columns=3)
     save_figure(path, figure)
@@ -124,6 +126,6 @@ def _close_range(result: Result) -> tuple[float, float]:
     best = max(mean.max() for mean in means)
     shown = [teacher["return"]["mean"] for teacher in result["teachers"]]
     for mean in means:
-        shown += mean[mean >= _NEAR * best].tolist()
+        shown += mean[mean >= best - _NEAR * abs(best)].tolist()
     margin = max(0.1 * (max(shown) - min(shown)), 0.002)
     return min(shown) - margin, max(shown) + margin
