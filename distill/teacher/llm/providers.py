@@ -81,7 +81,7 @@ class _Provider:
 
     def fault(self, cause: str, **details: Any) -> ServiceError:
         host = self.client.base_url.netloc.decode()
-        said = one_line(self._without_key(f"{host} {cause}"))[:600]
+        said = one_line(f"{host} {cause}".replace(self._key, "[key]"))[:600]
         return ServiceError(
             f"{said}\nReplies so far are saved: the same command resumes.", **details
         )
