@@ -5,21 +5,19 @@ import itertools
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic.dataclasses import dataclass
-
 from benchmarks import atari_learner, atari_measures, harness, output
 from benchmarks.harness import Counts, Measurement, in_new_process
 from benchmarks.limits import matmul_flops_per_second
 from nlrl.envs.games import match_game
-from nlrl.experiment.names import match_name
-from nlrl.experiment.settings import STRICT, Commas, load_settings
+from nlrl.experiment.errors import match_name
+from nlrl.experiment.settings import Commas, load_settings, settings_class
 from nlrl.impala.settings import Settings
 from nlrl.networks.actor_critic import NETWORKS
 
 Names = Annotated[tuple[str, ...], Commas]
 
 
-@dataclass(frozen=True, kw_only=True, config=STRICT)
+@settings_class
 class Options(harness.Options):
     game: str = Settings.game
     """Any of EnvPool's Atari games."""

@@ -13,9 +13,9 @@ from benchmarks.harness import Measurement, Options
 from benchmarks.race import Rival, race
 from nlrl.experiment.devices import split_cpu
 from nlrl.impala.learner import make_initializer
-from nlrl.impala.placement import COPIED, SPLIT, make_mesh, place
 from nlrl.impala.runs import build_network
 from nlrl.impala.settings import Settings
+from nlrl.impala.sharding import REPLICATED, SHARDED, make_mesh, shard
 from nlrl.networks.actor_critic import frames_seen
 
 NETWORKS = "impala", "3d-nonlocal"
@@ -53,7 +53,7 @@ def by_name(params: Any) -> dict[str, np.ndarray]:
 def _ours(settings: Settings) -> Rival:
     split_cpu()
     (network, state, unroll), mesh = start(settings), make_mesh(settings.batch_size)
-    state, unroll = place(state, mesh, COPIED), place(unroll, mesh, SPLIT)
+    state, unroll = shard(state, mesh, REPLICATED), shard(unroll, mesh, SHARDED)
     step = nlrl.make_learner_step(network, settings, mesh)
 
     def play() -> object:

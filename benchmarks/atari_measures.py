@@ -17,18 +17,20 @@ import nlrl
 from benchmarks.harness import Measurement, Options, peak_device_gb, peak_host_gb, seconds, tracing
 from benchmarks.limits import count_flops, matmul_flops_per_second
 from benchmarks.plain import PlainNetwork, WaitingPool
-from nlrl.envs.pool import FRAMES_PER_STEP, Pool
+from nlrl.envs.atari import AtariPool
+from nlrl.envs.pool import Pool
 from nlrl.experiment.devices import split_cpu
 from nlrl.impala.actor import make_actors
-from nlrl.impala.learner import make_initializer
+from nlrl.impala.learner import agent_inputs, make_initializer
 from nlrl.impala.loop import ActorLearner
-from nlrl.impala.runs import TRAINING, build_network, choose_layout, start_games
+from nlrl.impala.runs import TRAINING, build_network, choose_layout, start_envs
 from nlrl.impala.settings import Settings
 from nlrl.networks import convolution
-from nlrl.networks.actor_critic import frames_seen, unroll_network
-from nlrl.networks.arithmetic import Arithmetic, choose_arithmetic
+from nlrl.networks.actor_critic import frames_seen
+from nlrl.networks.agents import as_agent
+from nlrl.networks.precision import PrecisionPolicy, precision_policy
 
-RECALL_FRAMES, RECALL_GAMES = 300_000, 1000
+RECALL_FRAMES, RECALL_EPISODES = 300_000, 1000
 
 
 class OnePixel(nn.Module):
@@ -43,7 +45,7 @@ class OnePixel(nn.Module):
 
 def machine(settings: Settings, options: Options) -> tuple[Measurement, float]:
     """The trainer's own pools taking turns at random actions, and one device's peak flops/s."""
-    pools, _ = _start_games(settings)
+    pools, _ = _start_envs(settings)
     generator = np.random.default_rng(0)
 
     def step_all() -> None:
@@ -52,7 +54,7 @@ def machine(settings: Settings, options: Options) -> tuple[Measurement, float]:
             pool.send(generator.integers(pool.num_actions, size=pool.size))
 
     seconds(step_all, at_least=0.5)
-    rates = len(pools) * pools[0].size * FRAMES_PER_STEP / _sample(step_all, options)
+    rates = len(pools) * pools[0].size * AtariPool.frames_per_step / _sample(step_all, options)
     emulator = Measurement(f"{settings.game} alone", "EnvPool", "frames/s", rates.tolist())
     return emulator, matmul_flops_per_second(build_network(settings, num_actions=1).dtype)
 
@@ -62,7 +64,7 @@ def trainer_alone(settings: Settings, options: Options, emulator: float) -> list
 
     A CPU stays one device, as an accelerator would be.
     """
-    pools, keys = start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
+    pools, keys = start_envs(settings, choose_layout(settings), (settings.seed, TRAINING))
     network = OnePixel(pools[0].num_actions)
     _, one_round, frames = _start(network, settings, pools, keys)
     seconds(one_round)
@@ -77,11 +79,11 @@ def trainer_alone(settings: Settings, options: Options, emulator: float) -> list
 
 
 def ours(settings: Settings, options: Options, emulator: float, peak: float) -> list[Measurement]:
-    pools, keys = _start_games(settings)
+    pools, keys = _start_envs(settings)
     network = build_network(settings, pools[0].num_actions)
     loop, (training, learner) = _train("nlrl", network, settings, pools, keys, options)
     learning, acting = _flops_per_frame(network, loop, settings)
-    peak *= 1 if choose_arithmetic().on_host else loop.mesh.size  # One CPU device has every core.
+    peak *= 1 if precision_policy().on_host else loop.mesh.size  # One CPU device has every core.
     return [
         Measurement(
             "Arithmetic for a frame", settings.network, "Mflop", [(learning + acting) / 1e6]
@@ -97,7 +99,7 @@ def ours(settings: Settings, options: Options, emulator: float, peak: float) -> 
 def plain(settings: Settings, options: Options) -> list[Measurement]:
     jax.config.update("jax_default_matmul_precision", "float32")
     settings = dataclasses.replace(settings, envs=settings.batch_size, pools=1)
-    (pool,), keys = _start_games(settings)
+    (pool,), keys = _start_envs(settings)
     network = PlainNetwork(settings.network, pool.num_actions)
     _, found = _train("plain", network, settings, [WaitingPool(pool)], keys, options)
     return [dataclasses.replace(each, against="nlrl") for each in found]
@@ -107,14 +109,14 @@ def recall_score(network: str) -> Measurement:
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(game="Recall", network=network, frames=RECALL_FRAMES)
         nlrl.train(settings, folder, quiet=True)
-        score = nlrl.evaluate(folder, episodes=RECALL_GAMES, quiet=True)["mean"]
+        score = nlrl.evaluate(folder, episodes=RECALL_EPISODES, quiet=True)["mean"]
     return Measurement("Recall after 300k frames", network, "score", [score])
 
 
-def _start_games(settings: Settings) -> tuple[list[Pool], jax.Array]:
+def _start_envs(settings: Settings) -> tuple[list[Pool], jax.Array]:
     """As the trainer does. The baseline, too, gets every core as a device."""
     split_cpu()
-    return start_games(settings, choose_layout(settings), (settings.seed, TRAINING))
+    return start_envs(settings, choose_layout(settings), (settings.seed, TRAINING))
 
 
 def _train(
@@ -144,7 +146,7 @@ def _train(
         host_gb=peak_host_gb(),
         device_gb=peak_device_gb(),
     )
-    one_update = partial(loop.learn, loop.recorder.batches()[0].unroll)
+    one_update = partial(loop.learn, loop.batches[0].unroll)
     rates = settings.frames_per_update / _sample(one_update, options)
     return loop, [
         training,
@@ -156,20 +158,24 @@ def _start(
     network: nn.Module, settings: Settings, pools: list[Pool], keys: jax.Array
 ) -> tuple[ActorLearner, Callable[[], object], int]:
     """The compiled loop, a function that runs one round of it, and the frames in a round."""
-    state = make_initializer(network, settings, pools[0].frame_shape)(jax.random.key(0))
+    state = make_initializer(network, settings, pools[0].observation_shape)(jax.random.key(0))
     loop = ActorLearner(network, settings, state, pools, keys)
     rounds = (update.metrics for update in loop if update.ends_round)
-    return loop, partial(next, rounds), len(keys) * settings.unroll_length * FRAMES_PER_STEP
+    return (
+        loop,
+        partial(next, rounds),
+        len(keys) * settings.unroll_length * AtariPool.frames_per_step,
+    )
 
 
 def _actor_ms(network: nn.Module, loop: ActorLearner, pool: Pool, options: Options) -> list[float]:
     """From one pool's frames on the host to its actions on the host."""
     keys = jax.random.split(jax.random.key(0), pool.size)
     (actor,) = make_actors(network, loop.state.params, [pool], keys, loop.mesh)
-    seen = pool.receive()
+    seen, actor.pool = pool.receive(), mock.Mock(send=id)  # The emulators stay still.
 
     def act() -> None:
-        np.asarray(actor.act(loop.state.params, seen).actions)
+        actor.act(loop.state.params, seen)
 
     act()
     return (1000 * _sample(act, options)).tolist()
@@ -179,14 +185,14 @@ def _flops_per_frame(
     network: nn.Module, loop: ActorLearner, settings: Settings
 ) -> tuple[float, float]:
     """Of learning, where a gradient is two more passes, and of acting."""
-    unroll, params = loop.recorder.batches()[0].unroll, loop.state.params
+    unroll, params = loop.batches[0].unroll, loop.state.params
     # The flops inside cuDNN's attention cannot be counted, and Winograd's are too few.
-    direct = Arithmetic(jnp.float32, fused_attention=False, on_host=False)
-    plainly = mock.patch.object(convolution, "choose_arithmetic", return_value=direct)
+    direct = PrecisionPolicy(jnp.float32, fused_attention=False, on_host=False)
+    plainly = mock.patch.object(convolution, "precision_policy", return_value=direct)
     with jax.default_device("cpu"), plainly:
-        forward = count_flops(partial(unroll_network, network), params, unroll.frames, unroll.first)
-        acting = count_flops(network.apply, params, unroll.frames[:1, : frames_seen(network)])
-    return 3 * forward / settings.frames_per_update, acting / FRAMES_PER_STEP
+        forward = count_flops(as_agent(network).unroll, params, unroll.state, agent_inputs(unroll))
+        acting = count_flops(network.apply, params, unroll.frames[:1, [0] * frames_seen(network)])
+    return 3 * forward / settings.frames_per_update, acting / AtariPool.frames_per_step
 
 
 def _sample(work: Callable[[], object], options: Options) -> np.ndarray:

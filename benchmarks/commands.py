@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from pydantic.dataclasses import dataclass
 
 import nlrl
 from benchmarks import harness, output
@@ -18,14 +17,14 @@ from benchmarks.terminal import Terminal, open_terminal
 from nlrl.envs.games import match_game
 from nlrl.experiment.checkpoints import Checkpoints
 from nlrl.experiment.run_folder import write_settings
-from nlrl.experiment.settings import STRICT
+from nlrl.experiment.settings import settings_class
 from nlrl.impala.settings import Settings
 
 ROWS_IN_A_RUN = 5000
 """About those of 200M frames with 512 emulators."""
 
 
-@dataclass(frozen=True, kw_only=True, config=STRICT)
+@settings_class
 class Options(harness.Options):
     game: str = Settings.game
     """Any of EnvPool's Atari games."""
@@ -60,7 +59,7 @@ def _jobs(terminal: Terminal, repeats: int) -> Iterator[Measurement]:
     for count in 6, 60:
         _invent_runs(terminal.folder / str(count), count)
     for work, unit, command, small in [
-        ("nlrl eval", "games", "eval run --episodes {}", 4),
+        ("nlrl eval", "episodes", "eval run --episodes {}", 4),
         ("nlrl explain", "moments", "explain run --moment 0 --moments {}", 16),
         ("nlrl report", "runs", "report {}", 6),
     ]:

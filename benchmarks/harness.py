@@ -18,16 +18,15 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 
 import jax
-import pydantic
 
-from nlrl.experiment.settings import STRICT, Commas, Count
-from nlrl.networks.arithmetic import choose_arithmetic
+from nlrl.experiment.settings import Commas, Count, settings_class
+from nlrl.networks.precision import precision_policy
 
 T = TypeVar("T")
 Counts = Annotated[tuple[Count, ...], Commas]
 
 
-@pydantic.dataclasses.dataclass(frozen=True, kw_only=True, config=STRICT)
+@settings_class
 class Options:
     quick: bool = False
     """Do less and smaller work, for a first look."""
@@ -107,7 +106,7 @@ def in_new_process(function: Callable[..., T], *arguments: object) -> T:
 
 @functools.cache
 def has_accelerator() -> bool:
-    return not in_new_process(choose_arithmetic).on_host
+    return not in_new_process(precision_policy).on_host
 
 
 def peak_host_gb(who: int = resource.RUSAGE_SELF) -> float:

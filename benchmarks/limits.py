@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from benchmarks.harness import seconds
-from nlrl.networks.arithmetic import choose_arithmetic
+from nlrl.networks.precision import precision_policy
 
 
 def matmul_flops_per_second(dtype: jax.typing.DTypeLike = jnp.float32) -> float:
     """The best of several timings on one device, with a size that suits it."""
-    side = 2048 if choose_arithmetic().on_host else 8192
+    side = 2048 if precision_policy().on_host else 8192
     matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
     multiply = jax.jit(jnp.matmul)
     return 2 * side**3 / min(seconds(lambda: multiply(matrix, matrix), 0.1) for _ in range(5))

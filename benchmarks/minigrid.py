@@ -4,22 +4,20 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic.dataclasses import dataclass
-
 from benchmarks import harness, minigrid_ppo, minigrid_stepping, output
 from benchmarks.harness import Counts, Measurement, in_new_process
 from benchmarks.minigrid_commands import second_starts, small_and_large
 from benchmarks.minigrid_ppo import OURS
 from benchmarks.terminal import Terminal, open_terminal
+from distill.envs.tasks import Task
 from distill.settings import Settings
-from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.settings import STRICT, AnyCase, Commas, Count, load_settings
+from nlrl.experiment.settings import AnyCase, Commas, Count, load_settings, settings_class
 
 Part = Annotated[Literal["stepping", "ppo", "run", "start", "commands", "compare"], AnyCase]
 
 
-@dataclass(frozen=True, kw_only=True, config=STRICT)
+@settings_class
 class Options(harness.Options):
     parts: Annotated[tuple[Part, ...], Commas] = ()
     """Of stepping, ppo, run, start, compare and commands. Default: the first four, and on an

@@ -59,7 +59,7 @@ def _library(name: str, run: Path, repeats: int) -> list[Measurement]:
     measure = partial(time_call, repeats=repeats)
     enable_compilation_cache()
     task, policy = distill.Task(name), distill.load_policy(run)
-    shown, (observation, _) = distill.load_demonstrations(run), task.make_env().reset(seed=0)
+    demo, (observation, _) = distill.load_demonstrations(run), task.make_env().reset(seed=0)
     act = partial(policy.act, observation, policy.initial_state())
     play = partial(distill.play_episode, task, 0, distill.ScriptedTeacher())
     found = [
@@ -69,7 +69,7 @@ def _library(name: str, run: Path, repeats: int) -> list[Measurement]:
     ]
     for scale in 1, 10:
         turns, settings = np.zeros(100 * scale, int), distill.Settings(trajectories=2000 * scale)
-        replay, augment = partial(distill.replay, name, 0, turns), partial(distill.augment, shown)
+        replay, augment = partial(distill.replay, name, 0, turns), partial(distill.augment, demo)
         found += [
             measure("distill.replay", f"{len(turns):,} actions", replay),
             measure("distill.augment", f"{settings.trajectories:,}", partial(augment, settings)),

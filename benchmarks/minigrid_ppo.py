@@ -6,23 +6,22 @@ from typing import Any
 
 import gymnasium
 import jax
-import numpy as np
 
 from benchmarks.harness import Measurement, Options, peak_host_gb, seconds
 from benchmarks.limits import count_flops, matmul_flops_per_second
 from benchmarks.race import Rival, race
-from distill.settings import Settings
-from distill.student.acting import init_params
-from distill.student.network import Params
-from distill.student.ppo import make_batch, ppo_loss
-from distill.student.rollout import roll_out, start_actors
-from distill.student.together import for_each
-from distill.student.tuning import start_tuning, tune_round
-from distill.world.choice import make_world
-from distill.world.interface import World
-from distill.world.levels import Level
-from distill.world.tasks import Task
+from distill.envs.interface import VectorEnv
+from distill.envs.tasks import Task
+from distill.envs.vector import make_vector_env
+from distill.settings import PPOSettings, Settings
+from distill.student.acting import roll_out, start_actors
+from distill.student.network import make_student
+from distill.student.ppo import init_ppo, make_batch, ppo_loss, ppo_round
+from distill.student.seeds import vmap_seeds
+from distill.student.training import init_params
+from nlrl.experiment.agent import Agent, Params
 from nlrl.experiment.devices import usable_cpus
+from nlrl.experiment.settings import select
 
 OURS, PEER = "distill", "RecurrentPPO"
 
@@ -39,24 +38,24 @@ def measure(settings: Settings, options: Options) -> list[Measurement]:
 
 def ours(settings: Settings, updates: int) -> Rival:
     task, key = Task(settings.task), jax.random.key(0)
-    world = make_world(task, [Level(seed) for seed in range(settings.layouts)])
-    levels = np.arange(settings.layouts, dtype=np.int32)
-    params = init_params(key, settings.width, task.view_size)
-    state, unlimited = start_tuning(params), dataclasses.replace(settings, max_kl=_NO_KL_LIMIT)
+    env, agent = make_vector_env(task, range(settings.layouts)), make_student(settings.width)
+    params = init_params(agent, key, task.view_size)
+    static = {"agent": agent, "settings": select(settings, PPOSettings, max_kl=_NO_KL_LIMIT)}
+    (state,) = vmap_seeds(init_ppo, [{"params": params}], {"env": env, "key": key}, **static)
 
     def play() -> object:
-        members = [(state, key, updates)]
-        return for_each(tune_round, members, updates, world, levels, settings=unlimited)
+        shared = {"env": env, "key": key, "until": updates, "total": updates}
+        return vmap_seeds(ppo_round, [{"state": state}], shared, **static)
 
     def limit() -> float:
-        flops = _flops_of_an_update(params, world, levels, settings)
+        flops = _flops_of_an_update(agent, params, env, settings)
         return settings.update_steps * matmul_flops_per_second() / flops
 
     return Rival(play, updates * settings.update_steps, limit)
 
 
 def recurrent_ppo(settings: Settings) -> Rival:
-    """Its network has a few more weights than ours, and its environments are Farama's."""
+    """Its network has a few more weights than ours, and its environments are MiniGrid's."""
     import torch
     from minigrid.wrappers import ImgObsWrapper
     from sb3_contrib import RecurrentPPO
@@ -106,13 +105,16 @@ def whole_peer(work: str, settings: Settings) -> Measurement:
     return dataclasses.replace(found, samples=[taken], host_gb=peak_host_gb())
 
 
-def _flops_of_an_update(params: Params, world: World, levels: Any, settings: Settings) -> int:
+def _flops_of_an_update(agent: Agent, params: Params, env: VectorEnv, settings: Settings) -> int:
     def gather() -> Any:
-        key = jax.random.key(0)
-        actors = start_actors(params, world, levels, settings.envs, key)
-        _, rollout, value = roll_out(params, world, levels, actors, settings.unroll, key)
-        return make_batch(rollout, value, actors.memory.hidden, settings)
+        key, levels = jax.random.key(0), jax.numpy.arange(len(env))
+        actors = start_actors(agent, env, levels, settings.envs, key)
+        _, rollout, value = roll_out(agent, params, env, levels, actors, settings.unroll, key)
+        return actors.state.agent_state, rollout.acted.inputs, make_batch(rollout, value, settings)
 
-    gradient = jax.grad(lambda params, batch: ppo_loss(params, batch, settings)[0])
-    epoch = count_flops(gradient, params, jax.eval_shape(gather))
+    def loss(params: Params, state: Any, inputs: Any, batch: Any) -> jax.Array:
+        _, output = agent.unroll(params, state, inputs)
+        return ppo_loss(output, batch, clip=settings.clip, value_cost=1, entropy_cost=1)[0]
+
+    epoch = count_flops(jax.grad(loss), params, *jax.eval_shape(gather))
     return count_flops(gather) + settings.epochs * epoch

@@ -1,7 +1,7 @@
 """DoorKey-16x16 under random actions in each simulator, with resets and 7×7 observations.
 
 Each maker takes actions `[T, B]`. The time limit is `T` everywhere, so that every environment is
-reset about once in each play. Our reset copies a layout that Farama made beforehand, while the
+reset about once in each play. Our reset copies a layout that MiniGrid made beforehand, while the
 peers generate a new one.
 """
 
@@ -15,11 +15,9 @@ import numpy as np
 from benchmarks.harness import Measurement, Options
 from benchmarks.limits import bytes_written_per_second
 from benchmarks.race import Rival, race
+from distill.envs import cells
+from distill.envs.vector import make_vector_env
 from distill.settings import Settings
-from distill.world import cells
-from distill.world.choice import make_world
-from distill.world.levels import Level
-from distill.world.tasks import Task
 from nlrl.experiment.devices import usable_cpus
 
 TASK = "MiniGrid-DoorKey-16x16-v0"
@@ -43,17 +41,17 @@ def measure(envs: int, options: Options) -> list[Measurement]:
 
 
 def ours(actions: np.ndarray, layouts: int) -> Rival:
-    world: Any = make_world(Task(TASK), [Level(seed) for seed in range(layouts)])
+    env: Any = make_vector_env(TASK, range(layouts), jitted=True)
     limits = np.full(layouts, len(actions), np.int32)
-    world = world.replace(starts=world.starts._replace(max_steps=jax.device_put(limits)))
+    env = env.replace(starts=env.starts._replace(max_steps=jax.device_put(limits)))
 
     def step(state: Any, action: jax.Array) -> tuple[Any, Any]:
-        state, outcome = world.step(state, action)
+        state, outcome = env.step(state, action)
         following = (state.levels + len(action) + 1) % layouts
-        state = world.restart(state, outcome.terminated | outcome.truncated, following)
-        return state, (cells.to_image(world.observe(state).view), outcome)
+        state = env.restart(state, outcome.terminated | outcome.truncated, following)
+        return state, (cells.to_image(env.observe(state).view), outcome)
 
-    first = jax.jit(world.reset)(np.arange(actions.shape[1], dtype=np.int32) % layouts)
+    first = jax.jit(env.reset)(np.arange(actions.shape[1], dtype=np.int32) % layouts)
     rival = _scanning(step, first, actions)
 
     def limit() -> float:

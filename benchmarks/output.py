@@ -1,26 +1,25 @@
 """Runs a benchmark as a command, and gives its figures as a table, JSON and a plot."""
 
-import argparse
 import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import numpy as np
 
 from benchmarks.harness import Measurement, in_new_process
 from nlrl.experiment.command_line import (
-    Parser,
-    add_settings_flags,
+    Flags,
+    flags_for,
     run_command,
     settings_from_flags,
 )
 from nlrl.experiment.devices import describe_machine
 from nlrl.experiment.figures import make_panels, save_figure
 from nlrl.experiment.files import write_json, write_text
+from nlrl.experiment.reports import markdown_table, print_table
 from nlrl.experiment.settings import settings_as_dict
-from nlrl.experiment.tables import markdown_table, print_table
 
 Benchmark = Callable[[Any], Iterable[Measurement]]
 
@@ -29,16 +28,12 @@ _DETAILS = {"compile_seconds": "Compile s", "host_gb": "Host GB", "device_gb": "
 
 def main(name: str, description: str | None, kind: type, measure: Benchmark) -> NoReturn:
     """The command of the benchmark `measure`, with a flag for each field of its options `kind`."""
-    parser = Parser(
-        prog=f"python -m benchmarks.{name}".removesuffix(".all"), description=description
-    )
-    add_settings_flags(parser, kind, config=False)
 
-    def handle(arguments: argparse.Namespace) -> None:
-        run(name, settings_from_flags(kind, arguments), measure)
+    def handle(flags: Annotated[Flags, flags_for(kind)]) -> None:
+        run(name, settings_from_flags(kind, flags), measure)
 
-    parser.set_defaults(handler=handle)
-    sys.exit(run_command(parser))
+    prog = f"python -m benchmarks.{name}".removesuffix(".all")
+    sys.exit(run_command(handle, None, prog=prog, description=description))
 
 
 def run(name: str, options: Any, measure: Benchmark) -> list[Measurement]:

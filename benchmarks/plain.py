@@ -85,7 +85,7 @@ class WaitingPool:
 
     def __init__(self, pool: Pool) -> None:
         self.size, self.num_actions = pool.size, pool.num_actions
-        self.frame_shape = pool.frame_shape
+        self.observation_shape = pool.observation_shape
         self._pool, self._seen = pool, pool.receive()
 
     def receive(self) -> TimeStep:

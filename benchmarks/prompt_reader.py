@@ -36,14 +36,14 @@ def _infer(prompt: str) -> dict[str, Any]:
 
 class _Reader:
     def __init__(self, prompt: str) -> None:
-        head, chart = prompt.split("\n\n")[:2]
+        head, map_text = prompt.split("\n\n")[:2]
         self.told = dict(line.split(": ", 1) for line in head.splitlines())
         agent = re.match(r"at (\S+), facing (\w+), carrying (?:the )?(.*)", self.told["Agent"])
         assert agent
         self.start, self.load = (next(_cells_in(agent[1])), _AHEAD[agent[2]]), agent[3]
         self.names: dict[Point, str] = {}
         self.citations: dict[Point, str] = {}
-        for name, listed in (line.split(": ") for line in chart.splitlines()[1:]):
+        for name, listed in (line.split(": ") for line in map_text.splitlines()[1:]):
             for entry in listed.split() if name != "border points" else ():
                 for point in _cells_in(entry):
                     self.names[point], self.citations[point] = name, f"{name}: {entry}"

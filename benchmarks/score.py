@@ -11,18 +11,24 @@ from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
+from nlrl.envs.episodes import match_game
 from pydantic import Field, PositiveFloat
-from pydantic.dataclasses import dataclass
 
 from benchmarks import harness, output
 from benchmarks.harness import Measurement
 from benchmarks.terminal import Terminal
-from nlrl.analysis.report.curves import moving_average
-from nlrl.envs.games import match_game
+from nlrl.analysis.outcomes import moving_average
 from nlrl.experiment.figures import add_legend, make_panels, save_figure
 from nlrl.experiment.files import read_json
 from nlrl.experiment.metrics import read_metrics
-from nlrl.experiment.settings import STRICT, AnyCase, Commas, Count, find_preset, load_settings
+from nlrl.experiment.settings import (
+    AnyCase,
+    Commas,
+    Count,
+    find_preset,
+    load_settings,
+    settings_class,
+)
 from nlrl.impala.settings import Settings
 
 OURS = "nlrl"
@@ -33,7 +39,7 @@ _PEERS = {
 _Peer = Annotated[Literal["ppo", "sample-factory"], AnyCase]
 
 
-@dataclass(frozen=True, kw_only=True, config=STRICT)
+@settings_class
 class Options(harness.Options):
     game: str = "Pong"
     """Any of EnvPool's Atari games."""
@@ -42,9 +48,9 @@ class Options(harness.Options):
     network: str | None = None
     """Our network, if not the preset's."""
     score: float | None = None
-    """Also time each run until its latest --episodes games in training have this mean."""
+    """Also time each run until its latest --episodes in training have this mean."""
     episodes: Count = 30
-    """Whole games that score each run at its end."""
+    """Whole episodes that score each run at its end."""
     peers: Annotated[tuple[_Peer, ...], Commas] = ("ppo", "sample-factory")
     """Those to race, with one seed each. An empty name, '', races none."""
     peer_time: Annotated[tuple[PositiveFloat, ...], Commas, Field(min_length=1)] = (2,)
@@ -58,7 +64,7 @@ class Run(NamedTuple):
     seconds: float
     """From the start of its process to the end of its training."""
     rows: list[dict]
-    """Those of its metrics in which games ended, with seconds from the start of its process."""
+    """Those of its metrics in which episodes ended, with seconds from the start of its process."""
     scores: list[float]
     """Of its evaluation."""
 
@@ -84,12 +90,12 @@ def measure(options: Options) -> Iterator[Measurement]:
         draw_curves(folder / "curves.png", game, runs := [*runs, run])
 
 
-def seconds_to_reach(score: float, rows: list[dict], games: int) -> float | None:
-    """Until the latest rows that hold `games` games average `score`. A lucky few do not count."""
+def seconds_to_reach(score: float, rows: list[dict], episodes: int) -> float | None:
+    """Until the latest rows that hold `episodes` average `score`. A lucky few do not count."""
     counts = np.cumsum([0, *(row["games"] for row in rows)])
     totals = np.cumsum([0, *(row["games"] * row["score"] for row in rows)])
     for end, row in enumerate(rows, 1):
-        start = np.searchsorted(counts, counts[end] - games, side="right") - 1
+        start = np.searchsorted(counts, counts[end] - episodes, side="right") - 1
         if start >= 0 and totals[end] - totals[start] >= score * (counts[end] - counts[start]):
             return row["seconds"]
     return None

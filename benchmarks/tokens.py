@@ -11,18 +11,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-import pydantic
-
 from benchmarks import harness, output, prompt_reader
 from benchmarks.harness import Measurement
+from distill.demos.demonstration import Usage
+from distill.envs.tasks import Task
 from distill.settings import Settings
 from distill.teacher.agent import play_episode
-from distill.teacher.demonstration import Usage
 from distill.teacher.llm.calls import Reply, Request
 from distill.teacher.llm.teacher import ModelTeacher
-from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.settings import STRICT, Commas, Count
+from nlrl.experiment.settings import Commas, Count, settings_class
 
 Counter = Callable[[str], int]
 
@@ -30,7 +28,7 @@ _PIECE = re.compile(r" ?[^\W\d]+|\d{1,3}| ?[^\w\s]+|\s+")
 _QUICK_EPISODES = 2
 
 
-@pydantic.dataclasses.dataclass(frozen=True, kw_only=True, config=STRICT)
+@settings_class
 class Options(harness.Options):
     tasks: Annotated[tuple[str, ...], Commas] = ("DoorKey-16x16", "MultiRoom-N6", "LockedRoom")
     """Tasks of keys, doors and a goal."""

@@ -7,15 +7,14 @@ import argparse
 
 import numpy as np
 
-from distill.demos.collection import teaching_seeds
+from distill.demos.demonstration import Demonstration
+from distill.demos.recording import Recording
+from distill.envs import cells
+from distill.envs.tasks import Task, teaching_seeds
 from distill.settings import Settings
-from distill.teacher.demonstration import Demonstration
-from distill.teacher.game import Game
+from distill.teacher.agent import GaveUp, Situation
 from distill.teacher.paths import find_path
-from distill.teacher.questions import GaveUp, Situation
 from distill.teacher.scripted import ScriptedTeacher
-from distill.world import cells
-from distill.world.tasks import Task
 
 LAPSE_CHANCE = 0.1
 LONGEST_LAPSE = 8
@@ -24,20 +23,20 @@ _ACTION_CHANCES = (0.2, 0.2, 0.4, 0.04, 0.03, 0.1, 0.03)
 
 def wander(task: Task, seed: int) -> Demonstration:
     """Before any step it may lapse into a few random actions. It leaves no waypoints."""
-    game, rng, teacher = Game(task, seed), np.random.default_rng(seed), ScriptedTeacher()
-    subgoal = teacher.decide(Situation(game.mission, game.map, "", "")).subgoal
+    recording, rng, teacher = Recording(task, seed), np.random.default_rng(seed), ScriptedTeacher()
+    subgoal = teacher.decide(Situation(recording.mission, recording.map, "", "")).subgoal
     try:
-        while not game.ended:
+        while not recording.ended:
             lapse = rng.integers(LONGEST_LAPSE) + 1 if rng.random() < LAPSE_CHANCE else 0
             actions = rng.choice(cells.NUM_ACTIONS, lapse, p=_ACTION_CHANCES).tolist()
             if not actions:
                 actions, subgoal = _next_step(
-                    teacher, Situation(game.mission, game.map, subgoal, "")
+                    teacher, Situation(recording.mission, recording.map, subgoal, "")
                 )
-            game.act_all(actions)
+            recording.act_all(actions)
     except GaveUp as reason:
-        return game.record("synthetic", failure=str(reason))
-    return game.record("synthetic")
+        return recording.record("synthetic", failure=str(reason))
+    return recording.record("synthetic")
 
 
 def _next_step(teacher: ScriptedTeacher, situation: Situation) -> tuple[list[int], str]:

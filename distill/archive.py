@@ -12,6 +12,7 @@ from nlrl.experiment.files import replacing
 
 
 def save_arrays(path: Path, version: int, arrays: Mapping[str, Any]) -> None:
+    """With `version` among them, as `format_version`."""
     # `np.savez_compressed` has no setting for the level, and its own takes several times as long.
     with (
         replacing(path) as file,

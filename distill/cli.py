@@ -1,154 +1,179 @@
 """The `distill` command. Each handler imports what it needs, so that `--help` is quick."""
 
-import argparse
 import os
 import shlex
 import statistics
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+from urllib.parse import urlsplit
 
-from distill.comparison.settings import CompareSettings
-from distill.demos.settings import DEMOS_FILE, ImportSettings, PlaySettings
-from distill.settings import Settings
-from nlrl.experiment.command_line import (
-    Parser,
-    add_settings_flags,
-    run_command,
-    settings_from_flags,
+from tyro.conf import FlagCreatePairsOff, Positional, arg
+
+from distill.comparison.arms import CompareSettings
+from distill.settings import (
+    DEMOS_FILE,
+    SERVER_KEY_VARIABLE,
+    STAGES,
+    ImportSettings,
+    PlaySettings,
+    Settings,
 )
-from nlrl.experiment.errors import UserError
+from nlrl.experiment.command_line import Flags, flags_for, run_command, settings_from_flags
+from nlrl.experiment.errors import UserError, one_line
+from nlrl.experiment.settings import concerns
 
-_HELP = {
-    "run": "Do every stage: collect, augment, train and evaluate. Run it again to resume.",
+_STAGE_HELP = {
     "collect": "Let the teacher play, and write demos.jsonl.",
     "augment": "Turn the run's demonstrations into trajectories.npz.",
     "train": "Clone the run's trajectories, fine-tune with PPO, and write policy.npz.",
-    "eval": "Test the run's policy on layouts that it has not seen.",
-    "compare": "Train with and without cloning and augmentation, over seeds, and draw the curves.",
 }
-_SOURCES = {
-    "play": "Play in a keyboard window, and save each episode as a demonstration.",
-    "import": "Make demonstrations of a Minari dataset, or of a file of seeds and actions.",
-}
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+_Folder = Annotated[Positional[Path | None], arg(metavar="DIR", help="The run's folder.")]
+_Out = Annotated[Path | None, arg(metavar="DIR", help="Another way to give DIR.")]
+_DemosOut = Annotated[Path, arg(help="The file to add to, or a folder for demos.jsonl.")]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="distill", description="Distil a few MiniGrid episodes into a policy.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, text in _HELP.items():
-        command = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
-        folder = command.add_mutually_exclusive_group(required=True)
-        folder.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="The run's folder.")
-        folder.add_argument("--out", type=Path, metavar="DIR", help="The same as DIR.")
-        if name == "eval":
-            farama = "Play in Farama's own environment, even where a jitted one exists."
-            command.add_argument("--farama", action="store_true", help=farama)
-            command.add_argument("--task", help="MODULE:ID, if the run's task is your own.")
-        else:
-            add_settings_flags(command, CompareSettings if name == "compare" else Settings)
-        handlers = {"run": _run, "eval": _evaluate, "compare": _compare}
-        command.set_defaults(handler=handlers.get(name, _one_stage))
-    _add_sources(commands)
-    return run_command(parser, argv)
+    """Runs the command, and returns its exit status."""
+    asks_for_help = not {"-h", "--help"}.isdisjoint(sys.argv if argv is None else argv)
+    commands: dict[str, Callable] = {"run": _run}
+    commands |= {stage: _one_stage(stage, asks_for_help) for stage in STAGES}
+    commands |= {"eval": _evaluate, "compare": _compare, "play": _play, "import": _import}
+    about = "Distil a few MiniGrid episodes into a policy."
+    return run_command(commands, argv, prog="distill", description=about)
 
 
-def _add_sources(commands: Any) -> None:
-    play, importer = (
-        commands.add_parser(name, help=text, description=text, allow_abbrev=False)
-        for name, text in _SOURCES.items()
-    )
-    importer.add_argument(
-        "source", type=Path, help="A dataset's folder or local id, or a line for each episode."
-    )
-    for command, kind, handler in (play, PlaySettings, _play), (importer, ImportSettings, _import):
-        where = "The file to add to, or a folder for demos.jsonl."
-        command.add_argument("--out", type=Path, required=True, metavar="FILE", help=where)
-        add_settings_flags(command, kind, config=False)
-        command.set_defaults(handler=handler)
-
-
-def _run(arguments: argparse.Namespace) -> None:
-    settings, out = _trusted_settings(arguments), _folder(arguments)
+def _run(
+    flags: Annotated[Flags, flags_for(Settings, files=True)],
+    folder: _Folder = None,
+    out: _Out = None,
+) -> None:
+    """Do every stage: collect, augment, train and evaluate. Run it again to resume."""
+    out, settings = _either(folder, out), _trusted_settings(Settings, flags)
     from distill import pipeline, report
 
     report.print_summary(pipeline.run(settings, out))
     print(f"{out} holds policy.npz, result.json, {report.CURVE_FILE} and {report.GIF_FILE}.")
 
 
-def _one_stage(arguments: argparse.Namespace) -> None:
-    """A stage goes on with the settings that are in its folder, unless flags change them."""
-    out, stage = _folder(arguments), arguments.command
-    stored = out / "config.yaml"
-    base = stored if arguments.config is None and stored.exists() else None
-    settings = _trusted_settings(arguments, base=base)
-    if stage != "collect" and settings.demos is None and not stored.exists():
-        raise UserError(f"{out} holds no run. Start with `distill collect`, or give --demos FILE.")
-    from distill import pipeline
+def _one_stage(stage: str, own_flags_only: bool) -> Callable:
+    """A stage takes every flag of `run`, and its help shows those that it is the first to read."""
+    shown = flags_for(
+        Settings, files=True, only=concerns(STAGES[stage]) if own_flags_only else None
+    )
 
-    names = ["collect", stage] if settings.demos and stage != "collect" else [stage]
-    with pipeline.running(settings, out, names):
-        following = list(_HELP)[list(_HELP).index(stage) + 1]
-        print(f"Done. Next: distill {following} {shlex.quote(str(out))}")
+    def handle(flags: Annotated[Flags, shown], folder: _Folder = None, out: _Out = None) -> None:
+        stored = (out := _either(folder, out)) / "config.yaml"
+        base = stored if flags["config"] is None and stored.exists() else None
+        settings = _trusted_settings(Settings, flags, base, collects=stage == "collect")
+        if stage != "collect" and settings.demos is None and not stored.exists():
+            raise UserError(
+                f"{out} holds no run. Start with `distill collect`, or give --demos FILE."
+            )
+        from distill import pipeline
+
+        names = ["collect", stage] if settings.demos and stage != "collect" else [stage]
+        with pipeline.running(settings, out, names):
+            following = [*STAGES, "eval"][[*STAGES].index(stage) + 1]
+            print(f"Done. Next: distill {following} {shlex.quote(str(out))}")
+
+    handle.__doc__ = f"{_STAGE_HELP[stage]} It takes the other flags of `run` too."
+    return handle
 
 
-def _evaluate(arguments: argparse.Namespace) -> None:
+def _evaluate(
+    folder: _Folder = None,
+    out: _Out = None,
+    gymnasium: Annotated[FlagCreatePairsOff[bool], arg(aliases=["--farama"])] = False,
+    task: str | None = None,
+) -> None:
+    """Test the run's policy on layouts that it has not seen.
+
+    Args:
+        gymnasium: Play in MiniGrid's own environment, even where a jitted one exists.
+        task: MODULE:ID, if the run's task is your own.
+    """
+    out = _either(folder, out)
     from distill import Task, pipeline, report
 
-    if arguments.task:
-        Task(arguments.task)  # Imports its module, which the run's own files may not do.
-    report.print_summary(pipeline.evaluate_run(_folder(arguments), in_farama=arguments.farama))
+    if task:
+        Task(task)  # Imports its module, which the run's own files may not do.
+    report.print_summary(pipeline.evaluate_run(out, in_gymnasium=gymnasium))
 
 
-def _compare(arguments: argparse.Namespace) -> None:
-    settings, out = _trusted_settings(arguments, CompareSettings), _folder(arguments)
+def _compare(
+    flags: Annotated[Flags, flags_for(CompareSettings, files=True)],
+    folder: _Folder = None,
+    out: _Out = None,
+) -> None:
+    """Train with and without cloning and augmentation, over seeds, and draw the curves."""
+    out, settings = _either(folder, out), _trusted_settings(CompareSettings, flags)
     from distill.comparison import report, running
 
     report.print_report(running.compare(settings, out))
-    print(f"{out} holds {report.PAGE_FILE}, {report.FIGURE_FILE}, CSV files and result.json.")
+    print(f"{out} holds {', '.join(report.REPORT_FILES)} and result.json.")
 
 
-def _play(arguments: argparse.Namespace) -> None:
-    settings, out = settings_from_flags(PlaySettings, arguments), _demos_file(arguments)
+def _play(flags: Annotated[Flags, flags_for(PlaySettings)], out: _DemosOut) -> None:
+    """Play in a keyboard window, and save each episode as a demonstration."""
+    settings, out = settings_from_flags(PlaySettings, flags), _demos_file(out)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     from distill.demos.window import play
 
     _tell_of(play(settings, out), out)
 
 
-def _import(arguments: argparse.Namespace) -> None:
-    settings, out = settings_from_flags(ImportSettings, arguments), _demos_file(arguments)
+def _import(
+    source: Path, /, flags: Annotated[Flags, flags_for(ImportSettings)], out: _DemosOut
+) -> None:
+    """Make demonstrations of a Minari dataset, or of a file of seeds and actions.
+
+    Args:
+        source: A dataset's folder or local id, or a file with a line for each episode.
+    """
+    settings, out = settings_from_flags(ImportSettings, flags), _demos_file(out)
     from distill.demos.importing import import_episodes
 
-    _tell_of(import_episodes(arguments.source, out, settings), out)
+    _tell_of(import_episodes(source, out, settings), out)
 
 
 def _tell_of(episodes: Sequence[Any], out: Path) -> None:
     if not episodes:
         print("No episode was finished, so nothing was saved.")
         return
-    mean = statistics.fmean(shown.episode_return for shown in episodes)
-    solved = sum(shown.solved for shown in episodes)
+    mean = statistics.fmean(demo.episode_return for demo in episodes)
+    solved = sum(demo.solved for demo in episodes)
     print(f"{out} holds {len(episodes)} episodes: {solved} solved, mean return {mean:.3f}.")
     task = f" --task {shlex.quote(episodes[0].task)}" if ":" in episodes[0].task else ""
     print(f"Next: distill run{task} --demos {shlex.quote(str(out))} --out DIR")
 
 
 def _trusted_settings(
-    arguments: argparse.Namespace, kind: Any = Settings, base: Path | None = None
+    kind: Any, flags: Flags, base: Path | None = None, collects: bool = True
 ) -> Any:
-    settings = settings_from_flags(kind, arguments, base)
-    from distill.trust import check_trust
+    """A settings file may come from a stranger, so it can neither run code nor send a key away."""
+    settings = settings_from_flags(kind, flags, base)
+    from distill.envs.tasks import find_task_id
 
-    may_collect = arguments.command not in ("augment", "train") or bool(settings.demos)
-    check_trust(settings, typed=vars(arguments), may_call_a_model=may_collect)
+    if settings.task and "task" not in flags:
+        find_task_id(settings.task)
+    sends_key = (collects or settings.demos) and os.environ.get(SERVER_KEY_VARIABLE)
+    address = None if "base_url" in flags else settings.base_url
+    if sends_key and address and urlsplit(address).hostname not in _THIS_MACHINE:
+        raise UserError(
+            f"A settings file would send {SERVER_KEY_VARIABLE} to {one_line(address)}. "
+            "If you trust that server, name it with --base-url."
+        )
     return settings
 
 
-def _demos_file(arguments: argparse.Namespace) -> Path:
-    out = arguments.out
+def _demos_file(out: Path) -> Path:
     return out if out.is_file() or (out.suffix and not out.is_dir()) else out / DEMOS_FILE
 
 
-def _folder(arguments: argparse.Namespace) -> Path:
-    return arguments.out or arguments.folder
+def _either(folder: Path | None, out: Path | None) -> Path:
+    if (chosen := folder or out) is None or (folder and out):
+        raise UserError("Give the run's folder once: as DIR, or as --out DIR.")
+    return chosen

@@ -7,74 +7,84 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from distill import report, stages
-from distill.demos.collection import teaching_seeds
+from distill import report
+from distill.demos.demonstration import Demonstration, digest
 from distill.demos.file import (
     demos_file,
     load_demonstrations,
     read_demonstrations,
     save_demonstrations,
 )
-from distill.demos.settings import DEMOS_FILE
-from distill.settings import FREE_SETTINGS, LIMITS, STAGES, Settings, settings_from_stage
+from distill.envs.tasks import Task, find_task_id, teaching_seeds
+from distill.envs.vector import TaskEnvs, make_vector_env
+from distill.settings import (
+    DEMOS_FILE,
+    STAGES,
+    LimitSettings,
+    Settings,
+    settings_from_stage,
+)
 from distill.stages import TRAJECTORIES_FILE, Run
 from distill.student.policy import CLONE_FILE, POLICY_FILE
-from distill.teacher.demonstration import Demonstration, digest
 from distill.teacher.llm.providers import connect
 from distill.teacher.llm.store import REPLIES_FOLDER, ReplyStore
-from distill.world.hosted import HostedWorld
-from distill.world.tasks import Task, find_task_id
 from nlrl.experiment.devices import enable_compilation_cache
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import read_json, write_json
+from nlrl.experiment.progress import ProgressBar
 from nlrl.experiment.run_folder import RunFolder, open_run, with_stored_budget
-from nlrl.experiment.settings import Default
+from nlrl.experiment.settings import Default, names_of, require_type
 
 _SECONDS_FILE = "seconds.json"
 _OUTPUTS = (DEMOS_FILE, TRAJECTORIES_FILE, CLONE_FILE, POLICY_FILE)
 
 
 def run(settings: Settings, out: Path | str, *, quiet: bool = False) -> dict[str, Any]:
-    """Does, or resumes, the whole run in the folder `out`. Returns its `result.json`."""
-    with running(settings, Path(out), STAGES, quiet=quiet) as current:
+    """Does, or resumes, a whole run. Returns its `result.json`.
+
+    Args:
+        settings: The run's.
+        out: Its folder.
+        quiet: Show no progress.
+    """
+    with running(settings, Path(out), list(STAGES), quiet=quiet) as current:
         return finish(current)
 
 
 @contextmanager
 def running(
-    settings: Settings, out: Path, names: Sequence[str], *, quiet: bool = False
+    settings: Settings,
+    out: Path,
+    names: Sequence[str],
+    *,
+    quiet: bool = False,
+    envs: TaskEnvs | None = None,
 ) -> Iterator[Run]:
-    """Opens the folder, does the stages called `names`, and yields the run."""
-    if not isinstance(settings, Settings):
-        raise TypeError(f"Expected distill.Settings, not {settings!r:.60}.")
+    """Opens the folder, does the stages called `names`, and yields the run. It may share `envs`."""
+    require_type(settings, Settings)
     enable_compilation_cache()
     settings, task, given = prepare(settings, out)
     stored = _stored_settings(out)
     if stored:
-        settings = with_stored_budget(settings, RunFolder(out).config_file, "steps")
+        settings = with_stored_budget(settings, RunFolder(out).config_file)
     limits = _changed_limits(out, settings, stored)
     # The episodes themselves are compared, so their file may move.
     given_before = ["demos", "episodes"] if stored and stored.demos and settings.demos else []
-    may_change = [*FREE_SETTINGS, *limits, *given_before, *_still_open(out)]
+    may_change = [*limits, *given_before, *_still_open(out)]
     if stored and limits and (out / DEMOS_FILE).exists():
         _store_episodes(out, stored)
     outputs = _outputs(out, settings)
     with open_run(
-        out,
-        settings,
-        budget="steps",
-        may_change=may_change,
-        outputs=outputs,
-        has_begun=bool(stored),
+        out, settings, may_change=may_change, outputs=outputs, has_begun=bool(stored)
     ) as folder:
-        current = Run(folder, settings, task, quiet)
+        current = Run(folder, settings, envs or TaskEnvs(task, settings.layouts), quiet)
         if limits:
             current.file(DEMOS_FILE).unlink(missing_ok=True)
         if given:
             _adopt(current, given)
         for name in names:
             with timed(current, name):
-                getattr(stages, name)(current)
+                getattr(current, name)()
         yield current
 
 
@@ -87,26 +97,27 @@ def prepare(settings: Settings, out: Path) -> tuple[Settings, Task, list[Demonst
     return _spelt_out(settings, task, given), task, given
 
 
-def evaluate_run(out: Path, *, in_farama: bool = False) -> dict[str, Any]:
+def evaluate_run(out: Path, *, in_gymnasium: bool = False) -> dict[str, Any]:
     """Tests the run's policies again. This finishes a run that has trained but has no result."""
     enable_compilation_cache()
     folder = RunFolder(out)
     settings = folder.read_settings(Settings)
-    current = Run(folder, settings, Task(find_task_id(settings.task)), quiet=True)
-    if in_farama:
-        return stages.evaluate(current, HostedWorld(current.task, current.splits.levels))
+    task = Task(find_task_id(settings.task))
+    current = Run(folder, settings, TaskEnvs(task, settings.layouts), quiet=True)
+    if in_gymnasium:
+        return current.evaluate(make_vector_env(task, range(settings.layouts), jitted=False))
     has_trained = current.steps_done == settings.total_updates * settings.update_steps
     if has_trained and not folder.result_file.exists():
         with running(settings, out, ["train"], quiet=True) as trained:
             return finish(trained)
-    return stages.evaluate(current)
+    return current.evaluate()
 
 
 def finish(current: Run, *, pictures: bool = True) -> dict[str, Any]:
     """Tests a trained run, unless it has its result already, and returns that."""
     if not current.folder.has_result:
-        with timed(current, "evaluate"), current.progress("testing", 2) as bar:
-            figures = stages.evaluate(current)
+        with timed(current, "evaluate"), ProgressBar("testing", 2, quiet=current.quiet) as bar:
+            figures = current.evaluate()
             for name in report.CURVE_FILE, report.GIF_FILE:
                 current.file(name).unlink(missing_ok=True)
             if pictures:
@@ -149,13 +160,13 @@ def _store_episodes(out: Path, stored: Settings) -> None:
     """An earlier release kept only the replies, which a change of prompts has made useless."""
     store = ReplyStore(out / REPLIES_FOLDER, connect(stored), stored)
     seeds = teaching_seeds(Task(stored.task), stored)
-    for shown in load_demonstrations(out / DEMOS_FILE):
+    for demo in load_demonstrations(out / DEMOS_FILE):
         if (
-            shown.usage
-            and shown.seed in seeds
-            and not store.find_episode(seeds.index(shown.seed), shown.task, shown.seed)
+            demo.usage
+            and demo.seed in seeds
+            and not store.find_episode(seeds.index(demo.seed), demo.task, demo.seed)
         ):
-            store.keep_episode(seeds.index(shown.seed), shown)
+            store.keep_episode(seeds.index(demo.seed), demo)
 
 
 def _choose_task(named: Task | None, given: Sequence[Demonstration], settings: Settings) -> Task:
@@ -198,7 +209,11 @@ def _changed_limits(out: Path, settings: Settings, stored: Settings | None) -> l
         stored and is_open and stored.teacher != "scripted" and (out / REPLIES_FOLDER).exists()
     ):
         return []
-    return [name for name in LIMITS if getattr(stored, name) != getattr(settings, name)]
+    return [
+        name
+        for name in ("episodes", *names_of(LimitSettings))
+        if getattr(stored, name) != getattr(settings, name)
+    ]
 
 
 def _adopt(current: Run, given: list[Demonstration]) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from distill.envs.tasks import Task
 from distill.student.policy import Policy, load_policy
-from distill.world.tasks import Task
 from nlrl.experiment.metrics import read_metrics
-from nlrl.experiment.tables import print_table
+from nlrl.experiment.reports import print_table
 from nlrl.experiment.video import save_gif
 
 CURVE_FILE = "learning-curve.png"
@@ -23,6 +23,7 @@ _GIF_PIXELS = 320
 
 
 def print_summary(figures: Mapping[str, Any]) -> None:
+    """A run's `figures`, as a table."""
     tested = f"{figures['test_episodes']:,} test"
     steps = figures["steps"]
     kept = figures.get("kept_steps", steps)
@@ -52,6 +53,7 @@ def print_summary(figures: Mapping[str, Any]) -> None:
 
 
 def draw_learning_curve(folder: Path, figures: Mapping[str, Any]) -> None:
+    """Validation returns, beside the teacher's and the test's."""
     # Matplotlib would add half a second to the start of every command.
     from nlrl.experiment.figures import add_legend, as_text, make_panels, save_figure
 
@@ -68,7 +70,7 @@ def draw_learning_curve(folder: Path, figures: Mapping[str, Any]) -> None:
 
 
 def record_student(folder: Path, task: Task, seeds: np.ndarray) -> None:
-    """Films the kept policy in Farama's environment, on the first few of `seeds`."""
+    """Films the kept policy in MiniGrid's environment, on the first few of `seeds`."""
     policy = load_policy(folder)
     films = (_film(policy, task, seed) for seed in seeds[:_GIF_EPISODES].tolist())
     save_gif(folder / GIF_FILE, itertools.chain.from_iterable(films), per_second=10)
@@ -77,12 +79,12 @@ def record_student(folder: Path, task: Task, seeds: np.ndarray) -> None:
 def _film(policy: Policy, task: Task, seed: int) -> Iterator[np.ndarray]:
     env, state = task.make_env(), policy.initial_state(seed)
     observation, _ = env.reset(seed=seed)
-    game: Any = env.unwrapped
-    tile_size = int(np.clip(_GIF_PIXELS // max(game.width, game.height), 4, 32))
+    unwrapped: Any = env.unwrapped
+    tile_size = int(np.clip(_GIF_PIXELS // max(unwrapped.width, unwrapped.height), 4, 32))
     for _ in range(_GIF_STEPS):
-        yield game.get_frame(tile_size=tile_size)
+        yield unwrapped.get_frame(tile_size=tile_size)
         action, state = policy.act(observation, state)
         observation, _, terminated, truncated, _ = env.step(action)
         if terminated or truncated:
             break
-    yield from [game.get_frame(tile_size=tile_size)] * 5  # A pause before the next episode.
+    yield from [unwrapped.get_frame(tile_size=tile_size)] * 5  # A pause before the next episode.

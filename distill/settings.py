@@ -1,85 +1,102 @@
-"""The settings of a run, and their defaults."""
+"""The settings of a run, by concern, and those of the commands that only write demonstrations."""
 
-import dataclasses
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-import pydantic
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from nlrl.experiment.settings import (
-    STRICT,
     AnyCase,
     Count,
     Default,
+    LogSettings,
     MayBeDefault,
     Probability,
+    Resume,
     Seed,
     Shorthand,
+    names_of,
+    settings_class,
 )
 
-CountOrZero = Annotated[int, Field(ge=0, lt=2**31), Shorthand]
-
+DEMOS_FILE = "demos.jsonl"
 MAX_EPISODES = 10_000
 MAX_ACTIONS = 100_000
 
-_FIRST_SETTING = {"collect": "task", "augment": "trajectories", "train": "width"}
-STAGES = tuple(_FIRST_SETTING)
 DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"}
-FREE_SETTINGS = ("base_url", "token_budget", "concurrency", "retries", "timeout", "wandb_project")
-"""These do not bear on the result, so a resume may change them."""
-LIMITS = ("episodes", "max_reply_tokens", "tries", "max_calls")
-"""These change no prompt, so stored replies stay good under other values."""
-TECHNIQUES = (
-    "border_points",
-    "compress",
-    "citations",
-    "overlay",
-    "relative_positions",
-    "interrupt",
-)
 SERVER_KEY_VARIABLE = "DISTILL_SERVER_API_KEY"
 """The one key that goes to a server other than the provider's own."""
 
-# An address that is refused may hold a key.
-CONFIG: pydantic.ConfigDict = {**STRICT, "hide_input_in_errors": True}
+CountOrZero = Annotated[int, Field(ge=0, lt=2**31), Shorthand]
+Episodes = Annotated[Count, Field(le=MAX_EPISODES)]
 
 
-@pydantic.dataclasses.dataclass(frozen=True, config=CONFIG, kw_only=True)
-class Settings:
-    """Everything that decides a run's result, in the order of the stages that first read it."""
+@settings_class
+class TaskSettings:
+    """What to learn."""
 
     task: str = ""
     """A MiniGrid or BabyAI id, or MODULE:ID for a task of your own. Needed unless --demos is."""
     seed: Seed = 0
-    """Decides the teacher's layouts and all that is random in training."""
+    """Seed of the teacher's layouts and of all that is random in training."""
     layouts: Annotated[Count, Field(ge=16, le=10**5)] = 4096
     """Layouts to make: about 5/8 for training, 1/8 for validation and 1/4 for the test."""
-    episodes: Annotated[Count, Field(le=MAX_EPISODES), MayBeDefault] = Default(10)
+
+
+@settings_class
+class TeacherSettings:
+    """Where the demonstrations come from."""
+
+    episodes: Annotated[Episodes, MayBeDefault] = Default(10)
     """Episodes that the teacher plays. With --demos, all those of the file are used."""
     demos: str | None = None
     """A demonstration file to use in place of the teacher's play."""
-
     teacher: Annotated[Literal["scripted", "anthropic", "openai"], AnyCase] = "scripted"
     """Who plays: scripted, anthropic or openai. With --demos, who infers missing waypoints."""
     model: str | None = None
     """The language model, if not the provider's default."""
-    base_url: str | None = None
+
+    @property
+    def model_name(self) -> str:
+        return self.model or DEFAULT_MODELS.get(self.teacher, "unnamed model")
+
+    @property
+    def key_variable(self) -> str:
+        return f"{self.teacher.upper()}_API_KEY"
+
+
+@settings_class
+class ServerSettings:
+    """How a language model is reached."""
+
+    base_url: Annotated[str | None, Resume.MAY_CHANGE] = None
     """The address of a server with the provider's API, such as llama.cpp, vLLM or Ollama."""
-    token_budget: Count = 1_000_000
+    token_budget: Annotated[Count, Resume.MAY_CHANGE] = 1_000_000
     """The most tokens, in and out, that the run may use. A larger number continues."""
-    concurrency: Annotated[Count, Field(le=256)] = 4
+    concurrency: Annotated[Count, Field(le=256), Resume.MAY_CHANGE] = 4
     """Episodes that a model plays at once."""
-    retries: Annotated[CountOrZero, Field(le=100)] = 4
+    retries: Annotated[CountOrZero, Field(le=100), Resume.MAY_CHANGE] = 4
     """How often a request is repeated after a rate limit, or a fault of the network or server."""
-    timeout: Annotated[PositiveFloat, Field(le=86_400)] = 300.0
+    timeout: Annotated[PositiveFloat, Field(le=86_400), Resume.MAY_CHANGE] = 300.0
     """Seconds that a server may stay silent before a request fails."""
+
+
+@settings_class
+class LimitSettings:
+    """When a model's episode fails. These change no prompt, so stored replies stay good."""
+
     max_reply_tokens: Annotated[Count, Field(le=20_000)] = 8192
-    """The longest reply, thinking included."""
+    """The most tokens in a reply, thinking included."""
     tries: Annotated[Count, Field(le=100)] = 3
     """Faulty replies to one question that fail the episode."""
     max_calls: Count = 200
     """Calls after which an episode fails."""
+
+
+@settings_class
+class PromptSettings:
+    """The paper's techniques for telling a model what the agent knows."""
+
     border_points: bool = True
     """List the open cells that touch unseen ones."""
     compress: bool = True
@@ -93,6 +110,11 @@ class Settings:
     interrupt: bool = True
     """Stop a walk and ask again when a new kind of cell comes into view."""
 
+
+@settings_class
+class AugmentationSettings:
+    """How episodes become trajectories."""
+
     trajectories: Annotated[Count, Field(le=10**6)] = 20_000
     """The most trajectories to make, over all episodes."""
     vary_paths: bool = True
@@ -104,31 +126,55 @@ class Settings:
     palettes: Annotated[CountOrZero, Field(le=720)] = 11
     """Colour permutations to add for each episode, where replay shows them valid."""
 
+
+@settings_class
+class StudentSettings:
+    """The student's size, and how it acts once trained."""
+
     width: Annotated[Count, Field(ge=2, le=4096)] = 128
     """Units in the student's dense layers. Its GRU has half as many."""
+    temperature: PositiveFloat = 0.1
+    """Sampling temperature of a trained student, on cells that are new to it. PPO samples at 1."""
+
+
+@settings_class
+class LearningSettings:
+    """What cloning and PPO have in common."""
+
     discount: Probability = 0.99
-    """Discount of the returns that the value head learns."""
+    """Discount factor of the returns that the value head learns."""
     unroll: Annotated[Count, Field(le=1024)] = 32
     """Steps that gradients flow back through, in cloning and in PPO."""
+    value_cost: NonNegativeFloat = 5.0
+    """Weight of the squared error of the value, in cloning and in PPO."""
+
+
+@settings_class
+class CloneSettings(LearningSettings):
+    """Those of behaviour cloning."""
+
     clone_updates: CountOrZero = 1000
     """Gradient steps of behaviour cloning."""
     clone_batch: Annotated[Count, Field(le=2**14)] = 32
-    """Unrolls in each of them."""
+    """Unrolls in each gradient step of cloning."""
     clone_learning_rate: PositiveFloat = 3e-3
-    """Adam's peak step size in cloning."""
+    """Initial learning rate of cloning. It falls linearly to 0."""
     clone_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
-    """The share of inputs hidden in each unroll of cloning."""
-    steps: Annotated[CountOrZero, MayBeDefault] = Default(500_000)
-    """The most environment steps of PPO. A larger number continues a finished run. A run that
-    resumes keeps its own, unless this is given."""
+    """Dropout rate on the student's inputs in cloning, with one mask for each unroll."""
+
+
+@settings_class
+class PPOSettings(LearningSettings):
+    """Those of an update of PPO."""
+
     envs: Annotated[Count, Field(le=2**16)] = 128
     """Environments that PPO steps together."""
     epochs: Annotated[Count, Field(le=1000)] = 3
     """Passes over each rollout."""
     minibatches: Count = 4
-    """Gradient steps in each pass."""
+    """Gradient steps in each pass over a rollout."""
     learning_rate: PositiveFloat = 1e-3
-    """Adam's first step size in PPO. It falls linearly to zero."""
+    """Initial learning rate of PPO. It falls linearly to 0."""
     gae_lambda: Probability = 0.9
     """The lambda of generalised advantage estimation."""
     clip: PositiveFloat = 0.2
@@ -137,31 +183,57 @@ class Settings:
     """The most that one update may move the policy, as a mean KL divergence."""
     entropy_cost: NonNegativeFloat = 0.01
     """Weight of the entropy bonus."""
-    value_cost: NonNegativeFloat = 5.0
-    """Weight of the squared error of the value, in cloning and in PPO."""
-    validate_every: Count = 50_000
-    """Steps of PPO between two validations."""
-    temperature: PositiveFloat = 0.1
-    """Divides the logits of a trained student on cells that are new to it. PPO samples at 1."""
-    wandb_project: str | None = None
-    """Also log to this project of Weights & Biases."""
 
-    @pydantic.model_validator(mode="after")
-    def _minibatches_divide_envs(self) -> "Settings":
+    @model_validator(mode="after")
+    def _minibatches_divide_envs(self) -> Self:
         if self.envs % self.minibatches:
             raise ValueError(
                 f"--minibatches ({self.minibatches}) must divide --envs ({self.envs})."
             )
         return self
 
-    @pydantic.model_validator(mode="after")
-    def _a_model_has_a_provider(self) -> "Settings":
+    @property
+    def update_steps(self) -> int:
+        """The environment steps of one PPO update."""
+        return self.envs * self.unroll
+
+
+@settings_class
+class RunSettings:
+    """How long PPO goes on, and how often it is validated."""
+
+    steps: Annotated[CountOrZero, MayBeDefault, Resume.MAY_GROW] = Default(500_000)
+    """The most environment steps of PPO. A larger number continues a finished run. A run that
+    resumes keeps its own, unless this is given."""
+    validate_every: Count = 50_000
+    """Steps of PPO between two validations."""
+
+
+@settings_class
+class CollectSettings(TaskSettings, TeacherSettings, ServerSettings, LimitSettings, PromptSettings):
+    """Those that `collect` reads."""
+
+
+@settings_class
+class TrainSettings(StudentSettings, CloneSettings, PPOSettings, RunSettings, LogSettings):
+    """Those that no stage before `train` reads."""
+
+
+STAGES = {"collect": CollectSettings, "augment": AugmentationSettings, "train": TrainSettings}
+
+
+@settings_class
+class Settings(CollectSettings, AugmentationSettings, TrainSettings):
+    """All of a run's. Each field is also a flag of `distill run` and a key of its YAML."""
+
+    @model_validator(mode="after")
+    def _a_model_has_a_provider(self) -> Self:
         if self.teacher == "scripted" and (self.model or self.base_url):
             raise ValueError("--model and --base-url need --teacher openai or --teacher anthropic.")
         return self
 
-    @pydantic.model_validator(mode="after")
-    def _the_address_holds_no_key(self) -> "Settings":
+    @model_validator(mode="after")
+    def _the_address_holds_no_key(self) -> Self:
         if self.base_url is None:
             return self
         if self.model is None:
@@ -177,29 +249,36 @@ class Settings:
         return self
 
     @property
-    def model_name(self) -> str:
-        return self.model or DEFAULT_MODELS.get(self.teacher, "unnamed model")
-
-    @property
-    def key_variable(self) -> str:
-        return f"{self.teacher.upper()}_API_KEY"
-
-    @property
-    def update_steps(self) -> int:
-        """The environment steps of one PPO update."""
-        return self.envs * self.unroll
-
-    @property
     def total_updates(self) -> int:
         return self.steps // self.update_steps
-
-    def for_learning(self) -> "Settings":
-        """Only what a gradient step reads, so that other seeds and tasks reuse compiled code."""
-        names = set(settings_from_stage("train")) - {"steps", "validate_every"}
-        return Settings(**{name: getattr(self, name) for name in names})
 
 
 def settings_from_stage(stage: str) -> list[str]:
     """The names of the settings that no stage before `stage` reads."""
-    names = [field.name for field in dataclasses.fields(Settings)]
-    return names[names.index(_FIRST_SETTING[stage]) :]
+    return names_of(*[*STAGES.values()][[*STAGES].index(stage) :])
+
+
+@settings_class
+class PlaySettings:
+    """Those of `distill play`."""
+
+    task: str
+    """A MiniGrid or BabyAI id, or MODULE:ID for a task of your own."""
+    episodes: Episodes = 10
+    """Play until the file holds this many episodes."""
+    seed: Seed = 0
+    """Seed of the layouts. They are those of a teacher with the same seed."""
+    player: str = "human"
+    """The player's name, as files and reports will give it."""
+
+
+@settings_class
+class ImportSettings:
+    """Those of `distill import`."""
+
+    task: str | None = None
+    """The task of the episodes, if the source does not name it."""
+    episodes: Episodes = MAX_EPISODES
+    """The most episodes to take, from the start."""
+    player: str = "imported"
+    """The player's name, as files and reports will give it."""

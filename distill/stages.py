@@ -6,22 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from distill.demos import augmentation, collection
-from distill.demos.costs import total_usage
-from distill.demos.file import load_demonstrations
-from distill.demos.settings import DEMOS_FILE
-from distill.demos.trajectories import Trajectories, load_trajectories, save_trajectories
-from distill.settings import Settings
-from distill.student import evaluation, training
+from distill import collection
+from distill.augmentation.augment import augment, solved_only
+from distill.augmentation.trajectories import Trajectories, load_trajectories, save_trajectories
+from distill.demos.demonstration import Demonstration, digest
+from distill.demos.file import load_demonstrations, save_demonstrations
+from distill.envs.interface import VectorEnv
+from distill.envs.jitted import JittedEnv
+from distill.envs.tasks import Splits, split_layouts
+from distill.envs.vector import TaskEnvs
+from distill.settings import DEMOS_FILE, Settings
+from distill.student import training
+from distill.student.evaluation import evaluate_seeds
+from distill.student.network import make_student
 from distill.student.policy import CLONE_FILE, POLICY_FILE, load_policy
-from distill.student.rewards import choose_reward_scale
-from distill.teacher.demonstration import Demonstration, digest
-from distill.world.choice import make_world
-from distill.world.hosted import HostedWorld
-from distill.world.interface import World
-from distill.world.jitted import JittedWorld
-from distill.world.splits import Splits, split_layouts
-from distill.world.tasks import Task
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.progress import ProgressBar
@@ -32,13 +30,80 @@ TRAJECTORIES_FILE = "trajectories.npz"
 
 
 class Run:
-    """One run's folder and settings, and what its stages share."""
+    """One run's folder and settings, and its stages."""
 
-    def __init__(self, folder: RunFolder, settings: Settings, task: Task, quiet: bool) -> None:
-        self.folder, self.settings, self.task, self.quiet = folder, settings, task, quiet
+    def __init__(self, folder: RunFolder, settings: Settings, envs: TaskEnvs, quiet: bool) -> None:
+        self.folder, self.settings, self.envs, self.quiet = folder, settings, envs, quiet
+        self.task = envs.task
 
-    def progress(self, title: str, total: int, done: int = 0) -> ProgressBar:
-        return ProgressBar(title, total, done, quiet=self.quiet)
+    def collect(self) -> None:
+        """Lets the teacher play on training layouts, or infer the waypoints of given episodes."""
+        path = self.file(DEMOS_FILE)
+        played = load_demonstrations(path) if path.exists() else []
+        if played:
+            self._check_source(played)
+        collection.complete(played, self.task, self.settings, self.folder.path, self.quiet)
+        self._check_source(played)
+        solved_only(played, self.task)
+        self.demonstrations = played
+
+    def share_episodes(self, other: "Run") -> None:
+        """In place of `collect`: takes those of a run that has done it."""
+        self._check_source(other.demonstrations)
+        self.demonstrations = other.demonstrations
+        if not self.file(TRAJECTORIES_FILE).exists():
+            save_demonstrations(self.file(DEMOS_FILE), self.demonstrations)
+
+    def augment(self) -> None:
+        """Makes the trajectories."""
+        if self.file(TRAJECTORIES_FILE).exists():
+            return
+        demonstrations = self.demonstrations
+        with ProgressBar("augmenting", 1, quiet=self.quiet) as bar:
+            made = augment(demonstrations, self.settings, self.splits.held_out)
+            self.trajectories = made._replace(made_from=digest(demonstrations))
+            save_trajectories(self.file(TRAJECTORIES_FILE), self.trajectories)
+            bar.update(1, f"{len(made.lengths):,} trajectories")
+
+    def train(self, *others: "Run") -> None:
+        """Clones, then fine-tunes. `others` differ only in seed, and join under `vmap`."""
+        agent = make_student(self.settings.width)
+        jobs = [
+            training.Job(agent, r.folder, r.settings, r.envs, r.splits, r.trajectories, r.quiet)
+            for r in (self, *others)
+            if not r.is_finished
+        ]
+        if jobs:
+            training.train(jobs)
+
+    def evaluate(self, env: VectorEnv | None = None) -> dict[str, Any]:
+        """The run's figures. The student's are those of the saved policies on test layouts."""
+        files = {"final": self.folder.path, "cloned": self.file(CLONE_FILE)}
+        policies = {name: load_policy(path) for name, path in files.items()}
+        env, demos = env or self.envs.testing, self.demonstrations
+        figures: dict[str, Any] = {
+            "task": self.task.id,
+            "simulator": "jitted" if isinstance(env, JittedEnv) else "gymnasium",
+            "teacher": " and ".join(sorted({demo.player for demo in demos})),
+            "teacher_episodes": len(demos),
+            "teacher_return": float(np.mean([demo.episode_return for demo in demos])),
+            "teacher_success": float(np.mean([demo.solved for demo in demos])),
+            "trajectories": len(self.trajectories.lengths),
+            "steps": self.steps_done,
+            "kept_steps": kept_steps(read_metrics(self.folder.path), self.steps_done),
+            "test_episodes": len(self.splits.test),
+            "test_layouts_unseen": bool(self.splits.held_out),
+        }
+        if usage := collection.total_usage(demos):
+            figures["teacher_usage"] = usage.model_dump()
+        for name, policy in policies.items():
+            ((returns, wins),) = evaluate_seeds(
+                policy.agent, [policy.params], env, self.splits.test, policy.temperature
+            )
+            figures[f"{name}_return"], *interval = mean_with_interval(returns)
+            figures[f"{name}_interval"] = None if None in interval else interval
+            figures[f"{name}_success"] = float(wins.mean())
+        return figures
 
     def file(self, name: str) -> Path:
         return self.folder.path / name
@@ -46,7 +111,7 @@ class Run:
     @functools.cached_property
     def demonstrations(self) -> list[Demonstration]:
         episodes = load_demonstrations(path := self._made_by("collect", DEMOS_FILE))
-        self.check_source(episodes)
+        self._check_source(episodes)
         if missing := collection.unfinished(episodes, self.task, self.settings):
             raise UserError(
                 f"The teacher has {len(missing)} episodes to go. Run `distill collect` again, "
@@ -59,34 +124,9 @@ class Run:
         return load_trajectories(self._made_by("augment", TRAJECTORIES_FILE))
 
     @functools.cached_property
-    def reward_scale(self) -> float | None:
-        if not self.task.has_own_rewards:
-            return None
-        return choose_reward_scale(self.trajectories, self.settings.discount)
-
-    @functools.cached_property
     def splits(self) -> Splits:
-        demonstrated = [shown.seed for shown in self.demonstrations]
+        demonstrated = [demo.seed for demo in self.demonstrations]
         return split_layouts(self.task, self.settings.layouts, demonstrated)
-
-    @functools.cached_property
-    def world(self) -> World:
-        return make_world(self.task, self.splits.levels)
-
-    @functools.cached_property
-    def test_world(self) -> World:
-        """Playing in it leaves the episodes of training as they are."""
-        return self.world.another() if isinstance(self.world, HostedWorld) else self.world
-
-    def check_source(self, episodes: list[Demonstration]) -> None:
-        """Raises unless any trajectories in the folder were made from `episodes`."""
-        if self.file(TRAJECTORIES_FILE).exists():
-            made_from = str(self.trajectories.made_from)
-            if made_from not in ("", digest(episodes)):
-                raise UserError(
-                    f"{self.file(DEMOS_FILE)} has changed since this run learned from it. Put it "
-                    "back, or give it as --demos to a run with another --out."
-                )
 
     @property
     def steps_done(self) -> int:
@@ -96,72 +136,19 @@ class Run:
     def is_finished(self) -> bool:
         return self.folder.has_result and self.file(POLICY_FILE).exists()
 
+    def _check_source(self, episodes: list[Demonstration]) -> None:
+        """Raises unless any trajectories in the folder were made from `episodes`."""
+        is_augmented = self.file(TRAJECTORIES_FILE).exists()
+        if is_augmented and str(self.trajectories.made_from) not in ("", digest(episodes)):
+            raise UserError(
+                f"{self.file(DEMOS_FILE)} has changed since this run learned from it. Put it "
+                "back, or give it as --demos to a run with another --out."
+            )
+
     def _made_by(self, stage: str, name: str) -> Path:
         if not self.file(name).exists():
             raise UserError(f"{self.folder.path} has no {name}. Run `distill {stage}` first.")
         return self.file(name)
-
-
-def collect(run: Run) -> None:
-    """Lets the teacher play on training layouts, or infer the waypoints of given episodes."""
-    path = run.file(DEMOS_FILE)
-    played = load_demonstrations(path) if path.exists() else []
-    if played:
-        run.check_source(played)
-    collection.complete(played, run.task, run.settings, run.folder.path, run.quiet)
-    run.check_source(played)
-    augmentation.solved_only(played)
-    run.demonstrations = played
-
-
-def augment(run: Run) -> None:
-    if run.file(TRAJECTORIES_FILE).exists():
-        return
-    demonstrations = run.demonstrations
-    with run.progress("augmenting", 1) as bar:
-        made = augmentation.augment(demonstrations, run.settings, run.splits.held_out)
-        run.trajectories = made._replace(made_from=digest(demonstrations))
-        save_trajectories(run.file(TRAJECTORIES_FILE), run.trajectories)
-        bar.update(1, f"{len(run.trajectories.lengths):,} trajectories")
-
-
-def train(*runs: Run) -> None:
-    """Clones, then fine-tunes. Several runs, which may differ only in seed, train together."""
-    if pending := [run for run in runs if not run.is_finished]:
-        training.train(pending)
-
-
-def evaluate(run: Run, world: World | None = None) -> dict[str, Any]:
-    """The run's figures. The student's returns are those of the saved policies on test layouts."""
-    policies = {"final": load_policy(run.folder.path), "cloned": load_policy(run.file(CLONE_FILE))}
-    world, shown = world or run.test_world, run.demonstrations
-    figures: dict[str, Any] = {
-        "task": run.task.id,
-        "simulator": "jitted" if isinstance(world, JittedWorld) else "gymnasium",
-        "teacher": " and ".join(sorted({episode.player for episode in shown})),
-        "teacher_episodes": len(shown),
-        "teacher_return": float(np.mean([episode.episode_return for episode in shown])),
-        "teacher_success": float(np.mean([episode.solved for episode in shown])),
-        "trajectories": len(run.trajectories.lengths),
-        "steps": run.steps_done,
-        "kept_steps": kept_steps(read_metrics(run.folder.path), run.steps_done),
-        "test_episodes": len(run.splits.test),
-        "test_layouts_unseen": bool(run.splits.held_out),
-    }
-    if usage := total_usage(shown):
-        figures["teacher_usage"] = usage.model_dump()
-    for name, policy in policies.items():
-        ((returns, wins),) = evaluation.evaluate_each(
-            [policy.params], world, run.splits.test, policy.temperature
-        )
-        mean, low, high = mean_with_interval(returns)
-        interval, success = None if low is None else [low, high], float(wins.mean())
-        figures |= {
-            f"{name}_return": mean,
-            f"{name}_interval": interval,
-            f"{name}_success": success,
-        }
-    return figures
 
 
 def kept_steps(rows: list[dict[str, Any]], steps_done: int) -> int:

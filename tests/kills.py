@@ -38,3 +38,8 @@ def _call(config, function, *arguments):
     for name, value in config.items():
         jax.config.update(name, value)
     function(*arguments)
+
+
+def saving_in(run):
+    """A function that says whether Orbax has begun a checkpoint there, and not committed it."""
+    return lambda: any(not path.name.isdecimal() for path in run.glob("checkpoints/*"))

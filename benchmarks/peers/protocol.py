@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from nlrl.envs.atari import AtariPool
-from nlrl.envs.pool import FRAMES_PER_STEP, Rules
+from nlrl.envs.atari import AtariPool, AtariSettings
 
 ENVS, FRAME_STACK = 8, 4
-RULES = Rules(sticky_actions=0, full_action_space=False, max_game_steps=27_000)
+PROTOCOL = AtariSettings()
 
 
 class Entry(NamedTuple):
@@ -40,7 +39,7 @@ def read_entry() -> Entry:
 
 
 class TrainingEnvs(gymnasium.Env):
-    """EnvPool with the usual training wrappers. It logs whole games, as `nlrl train` does."""
+    """EnvPool with the usual training wrappers. It logs whole episodes, as `nlrl train` does."""
 
     def __init__(self, entry: Entry) -> None:
         import envpool
@@ -52,7 +51,7 @@ class TrainingEnvs(gymnasium.Env):
             stack_num=FRAME_STACK,
             episodic_life=True,
             reward_clip=True,
-            max_episode_steps=RULES.max_game_steps,
+            max_episode_steps=PROTOCOL.max_game_steps,
         )
         self.observation_space = self._envs.observation_space
         self.action_space = self._envs.action_space
@@ -65,7 +64,7 @@ class TrainingEnvs(gymnasium.Env):
     def step(self, actions: Any) -> Any:
         """An episode that ends gives the first observation of the next, as both peers expect."""
         observations, rewards, terminated, truncated, info = self._envs.step(np.asarray(actions))
-        self._frames += ENVS * FRAMES_PER_STEP
+        self._frames += ENVS * AtariPool.frames_per_step
         self._scores += info["reward"]
         if (game_ended := info["terminated"].astype(bool) | truncated).any():
             self._log(self._scores[game_ended])
@@ -84,13 +83,13 @@ class TrainingEnvs(gymnasium.Env):
 def evaluate(entry: Entry, policy: Callable[[np.ndarray], np.ndarray]) -> None:
     """Scores `policy`, from frame stacks to sampled actions, by the rules of `nlrl eval`."""
     seconds = entry.elapsed
-    pool = AtariPool(entry.game, RULES, size=entry.episodes, seed=2**29 + entry.seed, threads=0)
-    stacks = np.zeros((pool.size, FRAME_STACK, *pool.frame_shape), np.uint8)
+    pool = AtariPool(entry.game, PROTOCOL, size=entry.episodes, seed=2**29 + entry.seed, threads=0)
+    stacks = np.zeros((pool.size, FRAME_STACK, *pool.observation_shape), np.uint8)
     scores, playing = np.zeros(pool.size), np.ones(pool.size, bool)
     while playing.any():
         seen = pool.receive()
-        stacks = np.concatenate([stacks[:, 1:], seen.frame[:, None]], axis=1)
-        stacks[seen.first] = seen.frame[seen.first, None]
+        stacks = np.concatenate([stacks[:, 1:], seen.observation[:, None]], axis=1)
+        stacks[seen.first] = seen.observation[seen.first, None]
         scores += seen.reward * playing
         playing &= ~seen.last
         pool.send(policy(stacks))

@@ -1,11 +1,55 @@
-"""The arms of a comparison: whose episodes each learns from, and what it changes in a run."""
+"""What a comparison runs: its settings, and whose episodes each arm learns from, and how."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from distill.comparison.settings import CompareSettings
-from distill.demos.settings import DEMOS_FILE
+from pydantic import BeforeValidator, Field, model_validator
+
+from distill.settings import DEMOS_FILE, Settings
+from nlrl.experiment.settings import (
+    AnyCase,
+    Commas,
+    Count,
+    Resume,
+    SeedSettings,
+    select,
+    settings_class,
+)
+
+_Arm = Annotated[Literal["scratch", "plain", "paper", "ours"], AnyCase]
+_Arms = Annotated[tuple[_Arm, ...], Commas, Field(min_length=1)]
+_OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())
+
+
+@settings_class
+class CompareSettings(SeedSettings, Settings):
+    """Those of a run, and some that choose the runs and how they are shown, but change none."""
+
+    demos: Annotated[tuple[str, ...], _OneOrMany, Resume.MAY_CHANGE] = ()  # type: ignore[assignment]
+    """Demonstration files. Each adds an arm that learns from it as `ours` does from the teacher."""
+    arms: Annotated[_Arms, Resume.MAY_CHANGE] = ("scratch", "plain", "paper", "ours")
+    """The arms: PPO alone, or after cloning with no augmentation, the paper's, or that set here."""
+    seeds: Annotated[Count, Field(le=100), Resume.MAY_CHANGE] = 5
+    """How many seeds to run in each arm, from --seed up."""
+    reach: Annotated[float, Field(gt=0, le=2), Resume.MAY_CHANGE] = 0.99
+    """A student has reached its teacher once its validation return is this share of the other's."""
+    vmap: Annotated[Literal["auto", "always", "never"], AnyCase, Resume.MAY_CHANGE] = "auto"
+    """Train an arm's seeds under vmap: always, never, or auto for only on an accelerator."""
+
+    @model_validator(mode="after")
+    def _ours_is_not_the_paper(self) -> Self:
+        if "ours" in self.arms and not (self.mirror or self.palettes):
+            raise ValueError(
+                "The arm `ours` needs --mirror or --palettes. Turn one on, or change --arms."
+            )
+        return self
+
+    def for_run(self, demos: str | None = None, **changes: Any) -> Settings:
+        """Those of one run. `episodes` is the teacher's, and a file of `demos` has its own."""
+        episodes = Settings.episodes if demos else self.episodes
+        return select(self, Settings, demos=demos, episodes=episodes, **changes)
+
 
 EPISODES_FOLDER = "episodes"
 
@@ -43,6 +87,7 @@ class Arm(NamedTuple):
 
 
 def choose_arms(settings: CompareSettings) -> list[Arm]:
+    """The built-in ones that `settings` name, and then one for each file."""
     files = _file_sources(settings.demos)
     # A task that the teacher cannot solve may still set its files against PPO from scratch.
     source = files[0] if files and set(settings.arms) == {"scratch"} else Source("teacher")
@@ -55,6 +100,7 @@ def choose_arms(settings: CompareSettings) -> list[Arm]:
 
 
 def sources_of(arms: Sequence[Arm]) -> list[Source]:
+    """Each once, in order."""
     return list(dict.fromkeys(arm.source for arm in arms))
 
 

@@ -1,19 +1,98 @@
-"""A comparison's result as a table, a Markdown page, CSV files and a figure."""
+"""Reads a comparison's runs into each arm's figures, and shows those as a page and a figure."""
 
-from collections.abc import Mapping
+import math
+import statistics
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from distill.comparison.arms import Arm, CompareSettings, Source, sources_of
+from distill.demos.file import read_demonstrations
 from distill.report import TOO_FEW_LAYOUTS
-from nlrl.experiment.figures import add_legend, as_text, draw_band, make_panels, save_figure
-from nlrl.experiment.files import write_text
-from nlrl.experiment.tables import markdown_table, print_table, write_csv
+from distill.settings import DEMOS_FILE
+from distill.stages import kept_steps
+from nlrl.experiment.figures import add_legend, align, as_text, draw_band, make_panels, save_figure
+from nlrl.experiment.files import read_json
+from nlrl.experiment.metrics import read_metrics
+from nlrl.experiment.reports import (
+    FIGURE_FILE,
+    PAGE_FILE,
+    markdown_table,
+    print_table,
+    write_report,
+)
+from nlrl.experiment.run_folder import RunFolder
+from nlrl.experiment.statistics import mean_with_interval
 
-PAGE_FILE = "report.md"
-FIGURE_FILE = "curves.png"
+_OF_A_RUN = ("cloned_return", "final_return", "final_success", "trajectories", "steps")
+
+
+def gather(settings: CompareSettings, arms: Sequence[Arm], out: Path) -> dict[str, Any]:
+    """The comparison's result, from the finished runs under `out`."""
+    teachers = {source: _teacher(source, settings, out) for source in sources_of(arms)}
+    first = read_json(RunFolder(arms[0].folder(out, settings.seed)).result_file)
+    return {
+        **{name: first[name] for name in ("task", "simulator", "steps", "test_layouts_unseen")},
+        "seeds": list(settings.all_seeds),
+        "reach": settings.reach,
+        "teachers": list(teachers.values()),
+        "arms": [_arm(arm, teachers[arm.source]["return"]["mean"], settings, out) for arm in arms],
+    }
+
+
+def steps_to_reach(steps: Sequence[int], returns: Sequence[float], goal: float) -> int | None:
+    """The first of `steps` at which the return is at least `goal`, if there is one."""
+    return next((step for step, x in zip(steps, returns, strict=True) if x >= goal), None)
+
+
+def median_steps(reached: Sequence[int | None]) -> int | None:
+    """The steps by which at least half of the seeds have arrived. None stands for never."""
+    median = statistics.median_low(math.inf if steps is None else steps for steps in reached)
+    return None if median == math.inf else int(median)
+
+
+def _teacher(source: Source, settings: CompareSettings, out: Path) -> dict[str, Any]:
+    files = [source.folder(out, seed) / DEMOS_FILE for seed in source.seeds(settings)]
+    episodes = [demo for file in files for demo in read_demonstrations(file).values()]
+    return {
+        "name": source.name,
+        "player": " and ".join(sorted({demo.player for demo in episodes})),
+        "episodes": len(episodes),
+        "return": mean_with_interval([demo.episode_return for demo in episodes])._asdict(),
+    }
+
+
+def _arm(arm: Arm, teacher_return: float, settings: CompareSettings, out: Path) -> dict[str, Any]:
+    goal = settings.reach * teacher_return
+    runs = [{"seed": seed, **_run(arm.folder(out, seed), goal)} for seed in settings.all_seeds]
+    returns = {
+        name: mean_with_interval([run[name] for run in runs])._asdict()
+        for name in ("cloned_return", "final_return")
+    }
+    return {
+        "name": arm.name,
+        "label": arm.label,
+        "teacher": arm.source.name,
+        **returns,
+        "steps_to_teacher": median_steps([run["steps_to_teacher"] for run in runs]),
+        "runs": runs,
+    }
+
+
+def _run(folder: Path, goal: float) -> dict[str, Any]:
+    result, rows = read_json(RunFolder(folder).result_file), read_metrics(folder)
+    steps, returns = ([row[name] for row in rows] for name in ("steps", "validation_return"))
+    return {
+        **{name: result[name] for name in _OF_A_RUN},
+        "kept_steps": kept_steps(rows, result["steps"]),
+        "steps_to_teacher": steps_to_reach(steps, returns, goal),
+        "curve": {"steps": steps, "validation_return": returns},
+    }
+
+
 _RUNS_FILE, _CURVES_FILE = "runs.csv", "curves.csv"
 REPORT_FILES = (PAGE_FILE, FIGURE_FILE, _RUNS_FILE, _CURVES_FILE)
 
@@ -25,21 +104,21 @@ _FILE_COLOURS = ("C5", "C6", "C7", "C8", "C9")
 _NEAR = 0.1
 
 
-def write_report(out: Path, result: Result) -> None:
+def report_on(out: Path, result: Result) -> None:
+    """Writes `REPORT_FILES`."""
     runs = [{"arm": arm["name"], **run} for arm in result["arms"] for run in arm["runs"]]
     curves = [
         {"arm": run["arm"], "seed": run["seed"], "steps": steps, "validation_return": value}
         for run in runs
         for steps, value in zip(*run.pop("curve").values(), strict=True)
     ]
-    write_csv(out / _RUNS_FILE, runs)
-    write_csv(out / _CURVES_FILE, curves)
     _draw(out / FIGURE_FILE, result)
-    parts = [f"# {result['task']}", markdown_table(_rows(result)).rstrip(), _notes(result)]
-    write_text(out / PAGE_FILE, "\n\n".join([*parts, f"![Learning curves]({FIGURE_FILE})\n"]))
+    parts = markdown_table(_rows(result)), _notes(result)
+    write_report(out, result["task"], parts, {_RUNS_FILE: runs, _CURVES_FILE: curves})
 
 
 def print_report(result: Result) -> None:
+    """The table and its notes."""
     print_table(_rows(result), result["task"])
     print(_notes(result))
 
@@ -94,7 +173,7 @@ def _draw(path: Path, result: Result) -> None:
     files = [arm["name"] for arm in result["arms"] if arm["name"] not in _COLOURS]
     colours = _COLOURS | dict(zip(files, _FILE_COLOURS * len(files), strict=False))
     low, high = _close_range(result)
-    near = [arm for arm in result["arms"] if _curves(arm)[1].mean(axis=0).max() >= low]
+    near = [arm for arm in result["arms"] if _mean_curve(arm).max() >= low]
     for axes, title, arms in (whole, "All returns", result["arms"]), (close, "Close-up", near):
         _draw_panel(axes, {**result, "arms": arms}, colours)
         axes.set(title=title, xlabel="PPO steps")
@@ -110,19 +189,20 @@ def _draw_panel(axes: Axes, result: Result, colours: Mapping[str, str]) -> None:
         label, colour = as_text(_label(teacher)), colours[teacher["name"]]
         axes.axhline(teacher["return"]["mean"], color=colour, linestyle="--", label=label)
     for arm in result["arms"]:
-        draw_band(axes, *_curves(arm), arm["label"], colours[arm["name"]])
+        draw_band(axes, _curves(arm), arm["label"], colours[arm["name"]])
 
 
-def _curves(arm: Result) -> tuple[np.ndarray, np.ndarray]:
-    """Steps, and returns `[seeds, steps]`. Seeds whose budgets grew may have validated apart."""
-    curves = [run["curve"] for run in arm["runs"]]
-    steps = np.unique(np.concatenate([curve["steps"] for curve in curves]))
-    return steps, np.array([np.interp(steps, c["steps"], c["validation_return"]) for c in curves])
+def _curves(arm: Result) -> list[tuple[list[int], list[float]]]:
+    return [(run["curve"]["steps"], run["curve"]["validation_return"]) for run in arm["runs"]]
+
+
+def _mean_curve(arm: Result) -> np.ndarray:
+    return align(_curves(arm))[1].mean(axis=0)
 
 
 def _close_range(result: Result) -> tuple[float, float]:
     """Takes in the teachers, and every mean return that is near the best."""
-    means = [_curves(arm)[1].mean(axis=0) for arm in result["arms"]]
+    means = [_mean_curve(arm) for arm in result["arms"]]
     best = max(mean.max() for mean in means)
     shown = [teacher["return"]["mean"] for teacher in result["teachers"]]
     for mean in means:

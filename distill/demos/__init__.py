@@ -1,1 +1,1 @@
-"""Demonstrations: their file, and the many trajectories that augmentation makes of a few."""
+"""A demonstration, its file, and the ways to record one: from a map, an import or a person."""

@@ -8,15 +8,13 @@ from typing import Any
 
 from pydantic import Field
 
-from distill.demos.file import adding_to, save_demonstrations
-from distill.demos.lines import faults_at, read_lines
-from distill.demos.settings import ImportSettings
-from distill.teacher.demonstration import Actions, Demonstration, LevelSeed, Record
-from distill.teacher.game import Game
-from distill.teacher.names import one_line
-from distill.world.replay import ROUNDING
-from distill.world.tasks import Task, find_task_id
-from nlrl.experiment.errors import UserError
+from distill.demos.demonstration import Actions, Demonstration, LevelSeed, Record
+from distill.demos.file import adding_to, faults_at, read_lines, save_demonstrations
+from distill.demos.recording import Recording
+from distill.envs.replay import ROUNDING
+from distill.envs.tasks import Task, find_task_id
+from distill.settings import ImportSettings
+from nlrl.experiment.errors import UserError, one_line
 
 _HEADER = ["seed", "actions"]
 _WORD = re.compile(r"""[^\s,;:|"'\[\]]+""")
@@ -40,11 +38,11 @@ def import_episodes(source: Path, out: Path, settings: ImportSettings) -> list[D
         with faults_at(place):
             task = _task_of(played, task)
             episodes.append(_replay(played, task, settings.player))
-    if task is None or not any(shown.solved for shown in episodes):
+    if task is None or not any(demo.solved for demo in episodes):
         raise UserError(f"No episode of {source} wins when replayed. Are the task and seeds right?")
     with adding_to(out, task) as held:
-        known = {(shown.seed, shown.actions) for shown in held}
-        new = [shown for shown in episodes if (shown.seed, shown.actions) not in known]
+        known = {(demo.seed, demo.actions) for demo in held}
+        new = [demo for demo in episodes if (demo.seed, demo.actions) not in known]
         save_demonstrations(out, [*held, *new])
     return [*held, *new]
 
@@ -129,14 +127,16 @@ def _task_of(played: _Played, task: Task | None) -> Task:
 def _replay(played: _Played, task: Task, player: str) -> Demonstration:
     if (largest := max(played.actions)) >= task.num_actions:
         raise UserError(f"it takes action {largest}, and the task has 0 to {task.num_actions - 1}.")
-    game = Game(task, played.seed)
-    game.act_all(played.actions)
-    if game.map.steps < len(played.actions):
-        raise UserError(f"the episode ends after {game.map.steps} of its actions.")
-    stated, earned = played.stated_return, game.total_reward
+    recording = Recording(task, played.seed)
+    recording.act_all(played.actions)
+    if recording.map.steps < len(played.actions):
+        raise UserError(f"the episode ends after {recording.map.steps} of its actions.")
+    stated, earned = played.stated_return, recording.total_reward
     if stated is not None and abs(stated - earned) > ROUNDING * max(1, abs(stated)):
         raise UserError(
             f"it states a return of {stated:.4f}, but replays to {earned:.4f}. "
             "Was it played with other options, wrappers or another version of MiniGrid?"
         )
-    return game.record(player, failure=None if game.ended else "it stops before the episode's end")
+    return recording.record(
+        player, failure=None if recording.ended else "it stops before the episode's end"
+    )

@@ -7,19 +7,17 @@ from pathlib import Path
 
 import pygame
 
-from distill.demos.collection import teaching_seeds, unplayed
+from distill.demos.demonstration import Demonstration, unplayed
 from distill.demos.file import adding_to, save_demonstrations
-from distill.demos.settings import PlaySettings
-from distill.settings import Settings
-from distill.teacher.demonstration import Demonstration
-from distill.teacher.game import Game
-from distill.teacher.names import load_name, one_line
-from distill.teacher.picture import UNSEEN_COLOUR, Scene, draw
-from distill.world import cells
-from distill.world.tasks import Task
-from nlrl.experiment.errors import UserError
+from distill.demos.maps import UNSEEN_COLOUR, Scene, draw
+from distill.demos.recording import Recording
+from distill.envs import cells
+from distill.envs.legend import load_name
+from distill.envs.tasks import Task, teaching_seeds
+from distill.settings import PlaySettings, Settings
+from nlrl.experiment.errors import UserError, one_line
 
-# Those of Farama's `manual_control`, and letters for keyboards that have no page keys.
+# Those of MiniGrid's `manual_control`, and letters for keyboards that have no page keys.
 KEYS = {
     pygame.K_LEFT: cells.LEFT,
     pygame.K_RIGHT: cells.RIGHT,
@@ -47,25 +45,27 @@ def play(settings: PlaySettings, out: Path) -> list[Demonstration]:
     seeds = teaching_seeds(task, Settings(episodes=settings.episodes, seed=settings.seed))
     with adding_to(out, task) as played, suppress(_Quit), _window(task.id):
         for seed in unplayed(seeds, played).values():
-            game, title = Game(task, seed), f"Episode {len(played) + 1} of {len(seeds)}"
-            failure = _play_episode(game, title)
-            played.append(game.record(settings.player, failure=failure))
+            recording, title = Recording(task, seed), f"Episode {len(played) + 1} of {len(seeds)}"
+            failure = _play_episode(recording, title)
+            played.append(recording.record(settings.player, failure=failure))
             save_demonstrations(out, played)
-            _show(game, f"{title} is saved. Return: {game.total_reward:.3f}.", _HELP_BETWEEN)
+            _show(
+                recording, f"{title} is saved. Return: {recording.total_reward:.3f}.", _HELP_BETWEEN
+            )
             while _next_key() != pygame.K_RETURN:
                 pass
     return played
 
 
-def _play_episode(game: Game, title: str) -> str | None:
+def _play_episode(recording: Recording, title: str) -> str | None:
     """Returns why the episode failed, if the player gave up."""
-    while not game.ended:
-        load = load_name(game.map.carrying, game.map.own)
-        _show(game, f"{title}. Step {game.map.steps}, carrying {load}.")
+    while not recording.ended:
+        load = load_name(recording.map.carrying, recording.map.own)
+        _show(recording, f"{title}. Step {recording.map.steps}, carrying {load}.")
         if (key := _next_key()) == pygame.K_g:
             return "the player gave up"
-        if KEYS.get(key, cells.NUM_ACTIONS) < game.num_actions:
-            game.act(KEYS[key])
+        if KEYS.get(key, cells.NUM_ACTIONS) < recording.num_actions:
+            recording.act(KEYS[key])
     return None
 
 
@@ -87,15 +87,15 @@ def _window(title: str) -> Iterator[None]:
         pygame.display.quit()
 
 
-def _show(game: Game, status: str, keys: str = _HELP) -> None:
+def _show(recording: Recording, status: str, keys: str = _HELP) -> None:
     screen = pygame.display.get_surface()
     assert screen
     screen.fill(UNSEEN_COLOUR)
-    picture = pygame.surfarray.make_surface(draw(Scene.of(game.map)).swapaxes(0, 1))
+    picture = pygame.surfarray.make_surface(draw(Scene.of(recording.map)).swapaxes(0, 1))
     scale = min(_WIDTH / picture.width, _MAP_HEIGHT / picture.height, _MAX_ZOOM)
     picture = pygame.transform.smoothscale_by(picture, scale)
     screen.blit(picture, picture.get_rect(center=(_WIDTH // 2, _MAP_HEIGHT // 2)))
-    text = f"Mission: {one_line(game.mission)}\n{status}\n{keys}"
+    text = f"Mission: {one_line(recording.mission)}\n{status}\n{keys}"
     words = pygame.font.Font(None, 24).render(text, True, "black", wraplength=_WIDTH - 2 * _MARGIN)
     screen.blit(words, (_MARGIN, _MAP_HEIGHT + _MARGIN))
     pygame.display.flip()

@@ -1,99 +1,151 @@
-"""The student as a whole, for a batch of agents: perceive, think, choose."""
+"""Any agent in a batch of environments: one sampled action, and the rollouts that PPO learns from.
+
+In a rollout, an episode that has ended takes one more step, which only looks at its last
+observation. That gives the value from which a time limit bootstraps, and is masked out of the loss.
+"""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from distill.student.network import Network, Params, Prediction, first_hidden, predict
-from distill.student.perception import Bearings, Percept, after_action, first_bearings, perceive
-from distill.student.trail import visits_at
-from distill.world.cells import NUM_ACTIONS
-from distill.world.interface import Observation
-from distill.world.jitted import select_rows
-from distill.world.missions import encode_mission
-
-_WARMING = 0.2  # Added to the temperature for each action already taken on the cell.
-_MAX_WARMING = 2.0
+from distill.envs.cells import NUM_ACTIONS
+from distill.envs.interface import IDLE, Observation, VectorEnv
+from nlrl.experiment.agent import Agent, AgentInput, AgentOutput, AgentState, Params, first_inputs
+from nlrl.experiment.errors import UserError
 
 
-class Memory(NamedTuple):
-    """The recurrent state of `B` agents."""
+class ActorState(NamedTuple):
+    """Of `B` agents."""
 
-    bearings: Bearings
-    hidden: jax.Array
+    agent_state: AgentState
+    prev_action: Array
+    steps: Array
+    """int32: the actions taken in each episode."""
 
-
-class Choice(NamedTuple):
-    """One step of `B` agents, with what the network read and said."""
-
-    action: jax.Array
-    percept: Percept
-    prediction: Prediction
+    def restart(self, where: Array) -> "ActorState":
+        """An agent clears its own state when it is told that a step is the first."""
+        return self._replace(steps=jnp.where(where, 0, self.steps))
 
 
-# It runs once, so optimising it would take longer than it saves.
-@functools.partial(
-    jax.jit,
-    static_argnames=("width", "view_size"),
-    compiler_options={"xla_backend_optimization_level": 0},
-)
-def init_params(key: jax.Array, width: int, view_size: int) -> Params:
-    blank = Observation(jnp.zeros((view_size, view_size), jnp.uint8), encode_mission(""))
-    _, percept = perceive(first_bearings(), blank)
-    percepts = jax.tree.map(lambda part: part[None, None], percept)
-    return Network(width).init(key, jnp.zeros((1, width // 2)), percepts)
+class ActorOutput(NamedTuple):
+    """What the agents read, said and did."""
+
+    inputs: AgentInput
+    output: AgentOutput
+    action: Array
 
 
-def first_memory(params: Params, size: int) -> Memory:
-    one = Memory(first_bearings(), first_hidden(params))
-    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), one)
+@functools.partial(jax.jit, static_argnums=0)
+def start_state(agent: Agent, observation: Observation) -> ActorState:
+    """The state before `observation` `[B, ...]`, the first of each episode."""
+    prev_action = first_inputs(observation).prev_action
+    return ActorState(agent.initial_state(observation), prev_action, jnp.zeros_like(prev_action))
 
 
-def forget(bearings: Bearings, where: jax.Array) -> Bearings:
-    """Starts new episodes. The network clears its own state when it sees that `steps` is 0."""
-    return select_rows(where, jax.vmap(lambda _: first_bearings())(where), bearings)
-
-
-@jax.jit
-def choose(
+@functools.partial(jax.jit, static_argnums=0)
+def sample_action(
+    agent: Agent,
     params: Params,
-    memory: Memory,
+    state: ActorState,
     observation: Observation,
-    noise: jax.Array,
-    temperature: float | jax.Array = 1.0,
-) -> tuple[Memory, Choice]:
-    """Samples the actions, given Gumbel `noise` `[B, NUM_ACTIONS]`."""
-    bearings, percept = jax.vmap(perceive)(memory.bearings, observation)
-    percepts = jax.tree.map(lambda part: part[None], percept)
-    hidden, predictions = predict(params, memory.hidden, percepts)
-    prediction = Prediction(*(part[0] for part in predictions))
-    action = jnp.argmax(prediction.logits / temperature + noise, axis=-1)
-    memory = Memory(jax.vmap(after_action)(bearings, observation.view, action), hidden)
-    return memory, Choice(action, percept, prediction)
+    noise: Array,
+    temperature: float | None = None,
+) -> tuple[ActorState, ActorOutput]:
+    """One step, given Gumbel `noise` `[B, NUM_ACTIONS]`. Only a `temperature` gets any warming."""
+    inputs = AgentInput(observation, state.steps == 0, state.prev_action)
+    agent_state, inputs = agent.preprocess(state.agent_state, inputs)
+    agent_state, output = agent.step(params, agent_state, inputs)
+    if (logits := output.logits).shape != noise.shape:
+        raise UserError(f"A student gives {NUM_ACTIONS} logits, not {logits.shape[-1]}.")
+    if temperature is not None:
+        logits /= temperature + (0 if output.warming is None else output.warming[:, None])
+    action = jnp.argmax(logits + noise, axis=-1)
+    return ActorState(agent_state, action, state.steps + 1), ActorOutput(inputs, output, action)
 
 
-def bar(noise: jax.Array, num_actions: int) -> jax.Array:
-    """`noise` under which no action that the task lacks is ever sampled."""
+def gumbel_noise(key: Array, shape: tuple[int, ...], num_actions: int) -> Array:
+    """`[*shape, NUM_ACTIONS]`, under which no action that the task lacks is ever sampled."""
+    noise = jax.random.gumbel(key, (*shape, NUM_ACTIONS))
     return jnp.where(jnp.arange(NUM_ACTIONS) < num_actions, noise, -jnp.inf)
 
 
-def choose_seeded(
+def act_seeded(
+    agent: Agent,
     params: Params,
-    memory: Memory,
+    state: ActorState,
     observation: Observation,
-    seeds: jax.Array,
+    seeds: Array,
     temperature: float,
-    num_actions: int = NUM_ACTIONS,
-) -> tuple[Memory, jax.Array]:
-    """How a trained student acts. The randomness depends only on each episode's seed and step.
+    num_actions: int,
+) -> ActorState:
+    """How a trained student acts. The randomness depends only on each episode's seed and step."""
+    keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(seeds), state.steps)
+    noise = jax.vmap(lambda key: gumbel_noise(key, (), num_actions))(keys)
+    return sample_action(agent, params, state, observation, noise, temperature)[0]
 
-    A cold policy can circle for ever, so it warms up on cells where it has spent a while.
-    """
-    keys = jax.vmap(jax.random.fold_in)(jax.vmap(jax.random.key)(seeds), memory.bearings.steps)
-    noise = jax.vmap(lambda key: jax.random.gumbel(key, (NUM_ACTIONS,)))(keys)
-    visits = jax.vmap(lambda trail: visits_at(trail, 0, 0))(memory.bearings.trail)
-    warmed = temperature + jnp.minimum(_WARMING * visits, _MAX_WARMING)
-    memory, choice = choose(params, memory, observation, bar(noise, num_actions), warmed[:, None])
-    return memory, choice.action
+
+class Actors(NamedTuple):
+    """`B` episodes under way."""
+
+    env_state: Any
+    state: ActorState
+    has_ended: Array
+    earned: Array
+    """The sum of each episode's rewards so far."""
+
+
+class Rollout(NamedTuple):
+    """All `[T, B, ...]`."""
+
+    acted: ActorOutput
+    reward: Array
+    terminated: Array
+    truncated: Array
+    won: Array
+    mask: Array
+    """False for the extra step after an episode's end."""
+    earned: Array
+    """In the episode so far, this step included."""
+
+
+def start_actors(agent: Agent, env: VectorEnv, levels: Array, size: int, key: Array) -> Actors:
+    """`size` new episodes, on levels drawn from `levels`."""
+    env_state = env.reset(jax.random.choice(key, levels, (size,)))
+    state = start_state(agent, env.observe(env_state))
+    return Actors(env_state, state, jnp.zeros(size, bool), jnp.zeros(size))
+
+
+def roll_out(
+    agent: Agent,
+    params: Params,
+    env: VectorEnv,
+    levels: Array,
+    actors: Actors,
+    length: int,
+    key: Array,
+) -> tuple[Actors, Rollout, Array]:
+    """`length` steps on levels drawn from `levels`, and the value of the state after the last."""
+    shape = (length, len(actors.has_ended))
+    action_key, level_key = jax.random.split(key)
+    noise = gumbel_noise(action_key, shape, env.num_actions)
+    fresh = jax.random.choice(level_key, levels, shape)
+
+    def act(actors: Actors, noise: Array) -> tuple[ActorState, ActorOutput]:
+        return sample_action(agent, params, actors.state, env.observe(actors.env_state), noise)
+
+    def advance(actors: Actors, drawn: tuple[Array, Array]) -> tuple[Actors, Rollout]:
+        (noise, fresh), mask = drawn, ~actors.has_ended
+        state, acted = act(actors, noise)
+        env_state, outcome = env.step(actors.env_state, jnp.where(mask, acted.action, IDLE))
+        terminated, truncated = outcome.terminated & mask, outcome.truncated & mask
+        reward, won = outcome.reward * mask, outcome.won & mask
+        earned = (actors.earned + reward) * mask
+        restarted = env.restart(env_state, actors.has_ended, fresh), state.restart(actors.has_ended)
+        step = Rollout(acted, reward, terminated, truncated, won, mask, earned)
+        return Actors(*restarted, terminated | truncated, earned), step
+
+    actors, rollout = jax.lax.scan(advance, actors, (noise, fresh))
+    return actors, rollout, act(actors, noise[0])[1].output.value

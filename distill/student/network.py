@@ -1,4 +1,4 @@
-"""The student's network: a dense layer, a minimal GRU, and a head for the policy and the value."""
+"""The landmark student: features, a dense layer, a minimal GRU, and a policy and value head."""
 
 from typing import Any, NamedTuple, cast
 
@@ -6,10 +6,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from distill.student.perception import Percept
-from distill.world import cells
-
-Params = Any
+from distill.envs import cells
+from distill.envs.interface import Observation
+from distill.settings import StudentSettings
+from distill.student.features import Features, FeatureState, extract_features, initial_features
+from nlrl.experiment.agent import NO_ACTION, Agent, AgentInput, AgentOutput, Params, select_rows
 
 WIN = 1.0
 """What a win is worth in training on MiniGrid's rewards, however long it took: the discount
@@ -20,12 +21,9 @@ while a time limit bootstraps and does not, so PPO can learn to keep away from t
 """
 
 # Demonstrations never show a bump into a wall, so they cannot teach the student not to.
-_FUTILITY = 15.0
-
-
-class Prediction(NamedTuple):
-    logits: jax.Array
-    value: jax.Array
+_MASK_PENALTY = 15.0
+# A cold policy can circle for ever, so it warms up with each action taken on the same cell.
+_WARMING, _MAX_WARMING = 0.2, 2.0
 
 
 class Dense(nn.Module):
@@ -44,23 +42,28 @@ class Dense(nn.Module):
         return outputs + self.param("bias", nn.initializers.zeros, (self.size,))
 
 
-class Network(nn.Module):
+class LandmarkNetwork(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, hidden: jax.Array, percepts: Percept) -> tuple[jax.Array, Prediction]:
-        """Runs over `percepts` `[T, B, ...]` from the GRU state `hidden` `[B, width // 2]`."""
+    def __call__(self, hidden: jax.Array, inputs: AgentInput) -> tuple[jax.Array, AgentOutput]:
+        """Runs over `Features` `[T, B, ...]` from the GRU state `hidden` `[B, width // 2]`."""
+        features: Features = inputs.observation
         half, zeros = self.width // 2, nn.initializers.zeros
-        seen = nn.relu(Dense(self.width, name="encoder")(percepts.features))
+        seen = nn.relu(Dense(self.width, name="encoder")(features.vector))
         keep = nn.sigmoid(Dense(half, name="keep")(seen))
         new = jnp.tanh(Dense(half, name="new")(seen))
-        hidden, recalled = remember(hidden, keep, new, percepts.steps == 0)
+        hidden, recalled = remember(hidden, keep, new, inputs.first)
 
         both = nn.relu(Dense(self.width, name="mixer")(jnp.concatenate([seen, recalled], -1)))
         outputs = Dense(cells.NUM_ACTIONS + 1, kernel_init=zeros, name="head")(both)
-        logits = outputs[..., :-1] - _FUTILITY * percepts.is_futile
-        # No state is worth more than a win, so winning never looks worse than waiting.
-        return hidden, Prediction(logits, value=WIN - nn.softplus(outputs[..., -1]))
+        return hidden, AgentOutput(
+            logits=outputs[..., :-1] - _MASK_PENALTY * ~features.action_mask,
+            # No state is worth more than a win, so winning never looks worse than waiting.
+            value=WIN - nn.softplus(outputs[..., -1]),
+            action_mask=features.action_mask,
+            warming=jnp.minimum(_WARMING * features.visits, _MAX_WARMING),
+        )
 
 
 def remember(
@@ -78,11 +81,48 @@ def remember(
     return jax.lax.scan(advance, hidden, (keep * ~is_first[..., None], (1 - keep) * new))
 
 
-def predict(params: Params, hidden: jax.Array, percepts: Percept) -> tuple[jax.Array, Prediction]:
-    """Applies the `Network` that `params` belong to."""
-    network = Network(width=len(params["params"]["encoder"]["bias"]))
-    return cast(tuple[jax.Array, Prediction], network.apply(params, hidden, percepts))
+class StudentState(NamedTuple):
+    features: FeatureState
+    hidden: jax.Array
 
 
-def first_hidden(params: Params) -> jax.Array:
-    return jnp.zeros(len(params["params"]["keep"]["bias"]))
+class LandmarkStudent(Agent):
+    """Its features need no weights, so they are `preprocess`, and a trajectory keeps them."""
+
+    def init(self, key: jax.Array, inputs: AgentInput) -> Params:
+        state, inputs = self.preprocess(self.initial_state(inputs.observation), inputs)
+        return self.network.init(key, state.hidden, jax.tree.map(lambda x: x[None], inputs))
+
+    def initial_state(self, observation: Observation) -> StudentState:
+        one = StudentState(initial_features(), jnp.zeros(self.network.width // 2))
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(observation.view), *x.shape)), one)
+
+    def preprocess(
+        self, state: StudentState, inputs: AgentInput
+    ) -> tuple[StudentState, AgentInput]:
+        observation, first, prev_action = inputs
+        kept = select_rows(first, self.initial_state(observation).features, state.features)
+        prev_action = jnp.where(first, NO_ACTION, prev_action)
+        kept, features = jax.vmap(extract_features)(kept, observation, prev_action)
+        return state._replace(features=kept), inputs._replace(observation=features)
+
+    def step(
+        self, params: Params, state: StudentState, inputs: AgentInput
+    ) -> tuple[StudentState, AgentOutput]:
+        state, output = self.unroll(params, state, jax.tree.map(lambda x: x[None], inputs))
+        return state, jax.tree.map(lambda x: x[0], output)
+
+    def unroll(
+        self, params: Params, state: StudentState, inputs: AgentInput
+    ) -> tuple[StudentState, AgentOutput]:
+        hidden, output = self.network.apply(params, state.hidden, inputs)
+        return state._replace(hidden=hidden), cast(AgentOutput, output)
+
+
+def make_student(width: int = StudentSettings.width) -> Agent:
+    """The agent that `distill run` trains. It has landmarks, a trail and an action mask built in.
+
+    Args:
+        width: Units in its dense layers. Its GRU has half as many.
+    """
+    return LandmarkStudent(LandmarkNetwork(StudentSettings(width=width).width))

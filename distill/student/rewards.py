@@ -9,11 +9,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from distill.demos.trajectories import Trajectories
+from distill.augmentation.trajectories import Trajectories
 from distill.student.network import WIN
 
 
 def training_rewards(rewards: Any, won: Any, scale: float | None) -> Any:
+    """Shaped like `rewards` and `won`."""
     return jnp.where(won, WIN, rewards) if scale is None else scale * rewards
 
 

@@ -1,13 +1,63 @@
-"""The two-tier agent: it asks a teacher what to do, and does it in Farama's environment."""
+"""The two-tier agent: it asks a teacher two kinds of question, and acts on the answers."""
 
 from collections import Counter
+from typing import NamedTuple, Protocol, runtime_checkable
 
-from distill.teacher.demonstration import Demonstration, Stop, Subgoal
-from distill.teacher.game import Game
+from distill.demos.demonstration import Demonstration, Stop, Subgoal
+from distill.demos.maps import Map, Point
+from distill.demos.recording import Recording
+from distill.envs import cells
+from distill.envs.tasks import Task
 from distill.teacher.paths import find_path
-from distill.teacher.questions import GaveUp, Situation, Teacher, Waypoint
-from distill.world import cells
-from distill.world.tasks import Task
+
+
+class Situation(NamedTuple):
+    """All that a teacher is told. It comes from observations and the mission alone."""
+
+    mission: str
+    map: Map
+    subgoal: str
+    """Empty until the first decision."""
+    feedback: str
+    """Why the last waypoint was not reached, if it was not."""
+
+
+class Decision(NamedTuple):
+    """An answer of the interaction tier."""
+
+    interaction: int | None
+    """The action to take on the cell in front, if any: pick up, drop, toggle or done."""
+    subgoal: str
+    """What to work towards after it."""
+
+
+class Waypoint(NamedTuple):
+    """An answer of the waypoint tier: a cell of the map to walk to."""
+
+    point: Point
+    face: bool = False
+    """Stop in front of the point and ask for a decision, as happens at any solid object."""
+    only_look: bool = False
+    """Having faced the point, ask for the next waypoint and not for a decision."""
+
+
+class GaveUp(Exception):
+    """The teacher has no answer, for the reason given. The episode is recorded as failed."""
+
+
+@runtime_checkable
+class Teacher(Protocol):
+    """Whoever answers the two-tier agent's questions. It may raise `GaveUp`."""
+
+    name: str
+    """Who is playing, as files and reports will say."""
+
+    def decide(self, situation: Situation) -> Decision:
+        """The interaction tier. It is asked at the start, and in front of each faced waypoint."""
+
+    def place_waypoint(self, situation: Situation) -> Waypoint:
+        """The waypoint tier. It is asked whenever the agent has a sub-goal and nowhere to walk."""
+
 
 MAX_RETURNS = 5
 """An agent that is this often in one pose, with the same load and map, is going in circles."""
@@ -16,26 +66,30 @@ MAX_RETURNS = 5
 def play_episode(
     task: Task, seed: int, teacher: Teacher, *, interrupt: bool = True
 ) -> Demonstration:
-    """One episode, solved or not, on the level that `seed` makes.
+    """One episode of the two-tier agent, solved or not.
 
-    With `interrupt`, a walk stops as soon as a new kind of cell comes into view.
+    Args:
+        task: What to play.
+        seed: Makes the level.
+        teacher: Who is asked.
+        interrupt: Stop a walk as soon as a new kind of cell comes into view.
     """
     if not isinstance(teacher, Teacher) or isinstance(teacher, type):
         raise TypeError(f"Expected a teacher, such as ScriptedTeacher(), not {teacher!r:.60}.")
-    game, failure = Game(task, seed), None
-    agent = _Agent(game, teacher, interrupt)
+    recording, failure = Recording(task, seed), None
+    agent = _Agent(recording, teacher, interrupt)
     try:
         agent.play()
     except GaveUp as reason:
         failure = str(reason)
-    return game.record(
+    return recording.record(
         teacher.name, waypoints=agent.stops, subgoals=agent.subgoals, failure=failure
     )
 
 
 class _Agent:
-    def __init__(self, game: Game, teacher: Teacher, interrupt: bool) -> None:
-        self._game, self._map, self._teacher = game, game.map, teacher
+    def __init__(self, recording: Recording, teacher: Teacher, interrupt: bool) -> None:
+        self._recording, self._map, self._teacher = recording, recording.map, teacher
         self._interrupt, self._feedback = interrupt, ""
         self.stops: list[Stop] = []
         self.subgoals: list[Subgoal] = []
@@ -43,7 +97,7 @@ class _Agent:
     def play(self) -> None:
         self._decide()
         visits: Counter[int] = Counter()
-        while not self._game.ended:
+        while not self._recording.ended:
             state = hash((self._map.pose, self._map.carrying, frozenset(self._map.cells.items())))
             visits[state] += 1
             if visits[state] > MAX_RETURNS:
@@ -53,16 +107,16 @@ class _Agent:
 
     def _situation(self) -> Situation:
         subgoal = self.subgoals[-1].text if self.subgoals else ""
-        return Situation(self._game.mission, self._map, subgoal, self._feedback)
+        return Situation(self._recording.mission, self._map, subgoal, self._feedback)
 
     def _decide(self) -> None:
         situation = self._situation()
         interaction, subgoal = self._teacher.decide(situation)
         if interaction is not None:
-            if interaction >= self._game.num_actions:
+            if interaction >= self._recording.num_actions:
                 raise GaveUp(f"it chose {cells.ACTION_NAMES[interaction]}, which the task lacks")
-            self._game.act(interaction)
-        if subgoal != situation.subgoal and not self._game.ended:
+            self._recording.act(interaction)
+        if subgoal != situation.subgoal and not self._recording.ended:
             self.subgoals.append(Subgoal(step=self._map.steps, text=subgoal))
 
     def _walk_to(self, waypoint: Waypoint) -> bool:
@@ -75,18 +129,18 @@ class _Agent:
             return False
         self._feedback = self._follow(path)
         self.stops.append(Stop(step=self._map.steps, point=point, face=face))
-        return face and not (self._feedback or waypoint.only_look or self._game.ended)
+        return face and not (self._feedback or waypoint.only_look or self._recording.ended)
 
     def _follow(self, path: list[int]) -> str:
         """Returns why the walk stopped early, if it did."""
         kinds_known = set(self._map.cells.values())
         for action in path:
-            if self._game.ended:
+            if self._recording.ended:
                 break
             if self._interrupt and not kinds_known.issuperset(self._map.cells.values()):
                 return "The last walk stopped early, as something new came into view."
             is_blocked = self._map.kind(self._map.pose.front) not in cells.ENTERABLE
             if action == cells.FORWARD and is_blocked:
                 return "The last walk stopped early, as something moved into the way."
-            self._game.act(action)
+            self._recording.act(action)
         return ""

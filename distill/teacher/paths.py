@@ -4,8 +4,8 @@ import heapq
 from collections import deque
 from collections.abc import Collection, Iterator
 
-from distill.teacher.memory import Point, Pose, neighbours
-from distill.world import cells
+from distill.demos.maps import Point, Pose, neighbours
+from distill.envs import cells
 
 
 def find_path(

@@ -1,14 +1,53 @@
 """The scripted teacher: a few rules about keys, doors and exploring, the same for every task."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from distill.teacher.errands import Errand, read_errands
-from distill.teacher.exploration import look_further
-from distill.teacher.memory import Map, Point, Pose, neighbours
+from distill.demos.maps import Map, Point, Pose, neighbours
+from distill.envs import cells
+from distill.envs.missions import Mention, find_mentions
+from distill.teacher.agent import Decision, GaveUp, Situation, Waypoint
 from distill.teacher.paths import cell_distances, walking_costs
-from distill.teacher.questions import Decision, GaveUp, Situation, Waypoint
-from distill.world import cells
+
+_VERBS = {cells.PICK_UP: "pick up", cells.TOGGLE: "open", cells.DONE: "go to"}
+
+
+class Errand(NamedTuple):
+    action: int
+    """What to do in front of the thing. `DONE` stands for just going there."""
+    thing: Mention
+    room: Mention | None = None
+    """Where the mission says that the thing is."""
+
+    def __str__(self) -> str:
+        where = f" from the {self.room.colour} room" if self.room else ""
+        return " ".join(
+            f"{_VERBS[self.action]} the {self.thing.colour} {self.thing.noun}{where}".split()
+        )
+
+    def is_fulfilled_by(self, action: int | None, code: int) -> bool:
+        closes = action == cells.TOGGLE and cells.kind_of(code) == cells.OPEN_DOOR
+        return action == self.action and self.thing.matches(code) and not closes
+
+
+def read_errands(text: str) -> list[Errand]:
+    """The errands of a mission, or the single errand of a sub-goal."""
+    later, _, sooner = text.lower().partition(" after you ")
+    errands: list[Errand] = []
+    for mention in find_mentions(f"{sooner} {later}"):
+        if mention.noun != "room":
+            errands.append(Errand(_action_for(mention), mention))
+        elif errands and mention.colour:
+            errands[-1] = errands[-1]._replace(room=mention)
+    return errands
+
+
+def _action_for(mention: Mention) -> int:
+    if mention.noun == "goal" or re.search(r"\bgo to\b", mention.lead):
+        return cells.DONE
+    return cells.TOGGLE if mention.noun == "door" else cells.PICK_UP
+
 
 FINISHED = "nothing is left to do"
 _DROP_SPOTS = 12  # How many of the nearest empty cells are weighed as a place to drop something.
@@ -164,3 +203,49 @@ class _Planner:
             self._map.kind(point) == cells.LOCKED_DOOR and self.errand.action == cells.TOGGLE
         )
         return is_locked and self._key_for(point) != self._map.carrying
+
+
+DEPTH = 3
+"""Unseen cells count up to this far past the border. Those further off may be behind a wall."""
+PATIENCE = 2
+"""Added to the cost of each walk, so that a glimpse next door does not beat a good view."""
+STRIDE = 3
+"""How much further than the best pose a waypoint may lie, while the way on shows more."""
+
+
+def look_further(known: Map, costs: Mapping[Pose, int], border: Iterable[Point]) -> Waypoint | None:
+    """The waypoint that shows most beyond `border` for its steps. `costs` are nearest first."""
+    wanted = _unseen_past(known, border)
+    best, best_rate = None, 0.0
+    for pose, cost in costs.items():
+        if len(wanted) / (cost + PATIENCE) <= best_rate:
+            break
+        rate = len(wanted.intersection(known.unseen_from(pose))) / (cost + PATIENCE)
+        if rate > best_rate:
+            best, best_rate = pose, rate
+    if best is None:
+        return None
+    if best.point == known.pose.point:
+        return Waypoint(best.front, face=True, only_look=True)
+    return Waypoint(_stride_on(known, best, wanted).point)
+
+
+def _unseen_past(known: Map, border: Iterable[Point]) -> set[Point]:
+    wanted: set[Point] = set()
+    layer = set(border)
+    for _ in range(DEPTH):
+        layer = {near for point in layer for near in neighbours(point) if near not in known.cells}
+        wanted |= layer
+    return wanted
+
+
+def _stride_on(known: Map, pose: Pose, wanted: set[Point]) -> Pose:
+    for _ in range(STRIDE):
+        wanted = wanted.difference(known.unseen_from(pose))
+        further = pose.after(cells.FORWARD)
+        if known.kind(pose.front) not in cells.OPEN or wanted.isdisjoint(
+            known.unseen_from(further)
+        ):
+            break
+        pose = further
+    return pose

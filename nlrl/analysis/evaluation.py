@@ -1,15 +1,14 @@
-"""The paper's score: the mean raw score of whole games, all lives, with sampled actions."""
+"""The paper's score: the mean raw score of whole episodes, all lives, with sampled actions."""
 
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import numpy as np
 
 from nlrl.analysis.settings import EvalSettings
-from nlrl.envs.pool import FRAMES_PER_STEP, Layout
+from nlrl.envs.pool import Layout
 from nlrl.experiment.devices import enable_compilation_cache, usable_cpus
 from nlrl.experiment.files import read_json, write_json, writing_in
 from nlrl.experiment.progress import ProgressBar
@@ -17,21 +16,26 @@ from nlrl.experiment.run_folder import FORMAT_VERSION
 from nlrl.experiment.statistics import mean_with_interval
 from nlrl.experiment.video import save_gif
 from nlrl.impala.actor import Actor, make_actors
-from nlrl.impala.runs import EVALUATION, Agent, load_agent, start_games
-from nlrl.networks.arithmetic import choose_arithmetic
+from nlrl.impala.runs import EVALUATION, TrainedAgent, load_agent, start_envs
+from nlrl.networks.agents import Network
+from nlrl.networks.precision import precision_policy
 
-STEPS_PER_SECOND = 60 / FRAMES_PER_STEP
-VIDEO_STEPS = int(5 * 60 * STEPS_PER_SECOND)
+STEPS_PER_SECOND = 15  # Atari's own pace.
+VIDEO_STEPS = 5 * 60 * STEPS_PER_SECOND
 
 
 def evaluate(
-    folder: str | Path, *, network: nn.Module | None = None, quiet: bool = False, **options: Any
+    folder: str | Path, *, network: Network | None = None, quiet: bool = False, **options: Any
 ) -> dict[str, Any]:
-    """Scores the run in `folder`, and returns what it writes in `evals/` there.
+    """Scores a run's newest checkpoint, and returns what it writes in the run's `evals/`.
 
-    `eval.json` is a copy of the newest checkpoint's evaluation with the most games.
+    `eval.json` is a copy of that checkpoint's evaluation with the most episodes.
 
-    `options` are the fields of `EvalSettings`: `episodes`, `seed` and `video`.
+    Args:
+        folder: The run's.
+        network: The module or agent of yours that it was trained with, if any.
+        quiet: Show no progress.
+        options: Fields of `EvalSettings`.
     """
     settings, folder = EvalSettings(**options), Path(folder)
     enable_compilation_cache()
@@ -40,12 +44,14 @@ def evaluate(
         return _evaluate(agent, settings, folder, quiet)
 
 
-def _evaluate(agent: Agent, settings: EvalSettings, folder: Path, quiet: bool) -> dict[str, Any]:
+def _evaluate(
+    agent: TrainedAgent, settings: EvalSettings, folder: Path, quiet: bool
+) -> dict[str, Any]:
     pictures: list[np.ndarray] | None = [] if settings.video else None
     scores: list[float] = []
     with ProgressBar(f"Evaluating {agent.settings.game}", settings.episodes, quiet=quiet) as bar:
         actor = _make_actor(agent, settings)
-        for score in play_games(actor, agent.params, settings.episodes, pictures):
+        for score in play_episodes(actor, agent.params, settings.episodes, pictures):
             scores.append(score)
             bar.update(len(scores), f"score {np.mean(scores):,.2f}")
     mean, low, high = mean_with_interval(scores)
@@ -65,6 +71,7 @@ def _evaluate(agent: Agent, settings: EvalSettings, folder: Path, quiet: bool) -
 
 
 def evaluation_file(folder: Path, result: dict[str, Any]) -> Path:
+    """Where the run in `folder` keeps the evaluation `result`."""
     frames, episodes, seed = (int(result.get(name, 0)) for name in ("frames", "episodes", "seed"))
     return folder / "evals" / f"{frames}-frames-{episodes}-games-seed-{seed}.json"
 
@@ -86,36 +93,36 @@ def _store(folder: Path, result: dict[str, Any], pictures: list[np.ndarray] | No
         save_gif(video, pictures, STEPS_PER_SECOND)
 
 
-def play_games(
+def play_episodes(
     actor: Actor, params: Any, episodes: int, pictures: list[np.ndarray] | None = None
 ) -> Iterator[float]:
-    """The scores of `episodes` games, as they end. `pictures` is filled with the first one.
+    """The scores of `episodes` episodes, as they end. `pictures` is filled with the first one.
 
-    Each emulator owes a fixed share of them: taking the first to end would favour short games.
+    Each emulator owes a fixed share of them: taking the first to end would favour short ones.
     """
     size = actor.pool.size
     owed = episodes // size + (np.arange(size) < episodes % size)
     first_share = owed[0]
     while owed.any():
-        seen = actor.pool.receive()
+        time_step = actor.pool.receive()
         if pictures is not None and owed[0] == first_share and len(pictures) < VIDEO_STEPS:
             pictures.append(actor.pool.render())
-        actor.pool.send(np.asarray(actor.act(params, seen).actions))
-        counted = seen.last & (owed > 0)
+        actor.act(params, time_step)
+        counted = time_step.last & (owed > 0)
         owed = owed - counted
         yield from actor.scores[counted].tolist()
 
 
-def _make_actor(agent: Agent, settings: EvalSettings) -> Actor:
+def _make_actor(agent: TrainedAgent, settings: EvalSettings) -> Actor:
     # Emulators that have played their share still cost their time, so use no more than pays. The
-    # count decides which games are played, so it may not follow the cores.
-    most_envs = 8 if choose_arithmetic().on_host else 32
+    # count decides which episodes are played, so it may not follow the cores.
+    most_envs = 8 if precision_policy().on_host else 32
     envs = math.ceil(settings.episodes / math.ceil(settings.episodes / most_envs))
     return start_actor(agent, envs, settings.seed)
 
 
-def start_actor(agent: Agent, envs: int, seed: int) -> Actor:
-    """An actor on `envs` games that no training run plays."""
+def start_actor(agent: TrainedAgent, envs: int, seed: int) -> Actor:
+    """An actor on `envs` environments, with episodes that no training run plays."""
     layout = Layout(envs, pools=1, threads=usable_cpus())
-    pools, keys = start_games(agent.settings, layout, (seed, EVALUATION))
+    pools, keys = start_envs(agent.settings, layout, (seed, EVALUATION))
     return make_actors(agent.network, agent.params, pools, keys)[0]

@@ -1,34 +1,40 @@
 """The settings of an evaluation, an explanation and a sweep. Each field is also a flag."""
 
-import dataclasses
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
-from pydantic.dataclasses import dataclass
 
-from nlrl.experiment.settings import STRICT, Commas, Count, Seed, seeds_from
+from nlrl.experiment.settings import (
+    Commas,
+    Count,
+    Resume,
+    Seed,
+    SeedSettings,
+    select,
+    settings_class,
+)
 from nlrl.impala.settings import Recipe, Settings, Subject
 
 PLAN, FAILURE = "sweep.yaml", "failure.txt"
 """The files in which a sweep keeps its settings, and the error of a run."""
 
-Names = Annotated[tuple[str, ...], Field(min_length=1), Commas]
+Names = Annotated[tuple[str, ...], Field(min_length=1), Commas, Resume.MAY_CHANGE]
 Episodes = Annotated[Count, Field(le=10**6)]
 
 
-@dataclass(frozen=True, kw_only=True, config=STRICT)
+@settings_class
 class EvalSettings:
-    """The rules of the game are those of the run."""
+    """Those of an evaluation. The environment's own are those of the run."""
 
     episodes: Episodes = 200
-    """Whole games to play."""
+    """Whole episodes to play."""
     seed: Seed = 0
-    """Of the games and the actions. No seed gives the games of a training run."""
+    """Seed of the environments and the actions. No seed gives those of a training run."""
     video: bool = False
-    """Save the first game, up to five minutes of it, as eval.gif."""
+    """Save the first episode, up to five minutes of it, as eval.gif."""
 
 
-@dataclass(frozen=True, kw_only=True, config=STRICT)
+@settings_class
 class ExplainSettings:
     """The first run plays. A moment is eight of its frames, and moments do not overlap."""
 
@@ -40,37 +46,31 @@ class ExplainSettings:
     """FRAME ROW COLUMN to draw the attention from, in pixels and from 0, oldest frame first.
     Default: the most sensitive pixel."""
     seed: Seed = 0
-    """Of the games and the actions."""
+    """Seed of the environment and the actions."""
 
 
-@dataclass(frozen=True, kw_only=True, config=STRICT)
-class Grid:
+@settings_class
+class SweepSettings(SeedSettings, Recipe):
+    """Games × networks × seeds, all trained by one recipe. A resume may add to any of the three."""
+
     games: Names = (Subject.game,)
-    """Any of EnvPool's Atari games, or Recall."""
+    """The environments: any of EnvPool's Atari games, or Recall."""
     networks: Names = ("impala", "impala-8", "2d", "2d-nonlocal", "3d", "3d-nonlocal")
-    """Each plays every game."""
-    seeds: Annotated[Count, Field(le=1000)] = 3
-    """How many seeds, from --seed up."""
-    episodes: Episodes = EvalSettings.episodes
-    """Whole games that score each run."""
-
-
-@dataclass(frozen=True, kw_only=True, config=STRICT)
-class SweepSettings(Recipe, Grid):
-    """Games × networks × seeds, all trained by one recipe."""
+    """The networks, each of which plays every game."""
+    episodes: Annotated[Episodes, Resume.MAY_CHANGE] = EvalSettings.episodes
+    """Whole episodes that score each run."""
 
     @model_validator(mode="after")
-    def _seeds_fit(self) -> Self:
-        seeds_from(self.seed, self.seeds)
+    def _runs_are_valid(self) -> Self:
+        for game in self.games:
+            select(self, Settings, game=game)
         return self
 
     def runs(self) -> list[Settings]:
         """Seed by seed, so that a sweep cut short has a whole table with fewer seeds."""
-        names = {field.name for field in dataclasses.fields(Recipe)} - {"seed"}
-        recipe = {name: getattr(self, name) for name in names}
         return [
-            Settings(**recipe, game=game, network=network, seed=seed)
-            for seed in seeds_from(self.seed, self.seeds)
+            select(self, Settings, game=game, network=network, seed=seed)
+            for seed in self.all_seeds
             for game in self.games
             for network in self.networks
         ]

@@ -10,13 +10,13 @@ import filelock
 import jax
 
 from nlrl.analysis.evaluation import evaluate
-from nlrl.analysis.settings import FAILURE, PLAN, Grid, SweepSettings
+from nlrl.analysis.settings import FAILURE, PLAN, SweepSettings
 from nlrl.envs.games import match_game
-from nlrl.experiment.errors import UserError
+from nlrl.experiment.errors import UserError, match_name
 from nlrl.experiment.files import read_json, write_text, writing_in
-from nlrl.experiment.names import match_name
 from nlrl.experiment.run_folder import refuse_other_settings, with_stored_budget, write_settings
-from nlrl.impala.settings import WITHOUT_BEARING, Settings
+from nlrl.experiment.settings import require_type
+from nlrl.impala.settings import Settings
 from nlrl.impala.training import train
 from nlrl.networks.actor_critic import NETWORKS
 
@@ -24,11 +24,19 @@ from nlrl.networks.actor_critic import NETWORKS
 def sweep(
     settings: SweepSettings, out: str | Path, *, part: tuple[int, int] = (1, 1), quiet: bool = False
 ) -> dict[str, str]:
-    """Does, or resumes, part K of N of the runs. Returns the error of each run that failed."""
+    """Does, or resumes, a sweep. Returns the error of each run that failed, by the run's name.
+
+    Args:
+        settings: The sweep's.
+        out: The folder that gets a folder for each run.
+        part: (K, N), to do every Nth run, from the Kth.
+        quiet: Show no progress.
+    """
+    require_type(settings, SweepSettings)
     (index, parts), out = part, Path(out)
     if not 1 <= index <= parts:
         raise UserError(f"There is no part {index}/{parts}. Parts are numbered from 1.")
-    settings = with_stored_budget(_with_matched_names(settings), out / PLAN, "frames")
+    settings = with_stored_budget(_with_matched_names(settings), out / PLAN)
     _store_plan(settings, out)
     runs, failures = settings.runs()[index - 1 :: parts], {}
     for number, run in enumerate(runs, 1):
@@ -47,10 +55,9 @@ def _with_matched_names(settings: SweepSettings) -> SweepSettings:
 
 def _store_plan(settings: SweepSettings, out: Path) -> None:
     """A sweep may gain games, networks and seeds, but all its runs share one recipe."""
-    may_change = [*WITHOUT_BEARING, "seed", *(field.name for field in dataclasses.fields(Grid))]
     with writing_in(out), filelock.FileLock(out / ".sweep.lock"):
         if (out / PLAN).exists():
-            refuse_other_settings(out / PLAN, settings, "frames", may_change)
+            refuse_other_settings(out / PLAN, settings)
         write_settings(out / PLAN, settings)
 
 
@@ -61,7 +68,7 @@ def _attempt(settings: Settings, folder: Path, episodes: int, quiet: bool) -> st
         frames = train(settings, folder, quiet=quiet)["frames"]
         scored = read_json(folder / "eval.json") if (folder / "eval.json").exists() else {}
         if scored.get("frames") != frames or scored.get("episodes", 0) < episodes:
-            # Seeds that were scored on the same games would share their luck, and hide it.
+            # Seeds that were scored on the same episodes would share their luck, and hide it.
             evaluate(folder, episodes=episodes, seed=settings.seed, quiet=quiet)
     except Exception as error:
         return _record_failure(folder, error)

@@ -1,1 +1,1 @@
-"""Batches of games: EnvPool's Atari, and the small Recall task."""
+"""Pools of environments behind one interface: EnvPool's Atari, and the built-in tasks."""

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-import shutil
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,13 +15,12 @@ import jax
 import numpy as np
 
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.files import cannot_write, read_json, try_writing, write_json
+from nlrl.experiment.files import cannot_write, read_json, write_json
 
 KEPT = 2
 
 # Orbax does not notice a changed byte in an array, so each file's CRC-32 is kept beside it.
 _CHECKSUMS = "checksums.json"
-_PARTIAL = "partial"
 
 
 @dataclass(frozen=True)
@@ -31,55 +30,69 @@ class Checkpoints:
     directory: Path
 
     def latest_step(self) -> int | None:
-        return max(self._steps(), default=None)
+        """That of the newest checkpoint. Orbax gives one its number only once it is whole."""
+        names = (path.name for path in self.directory.glob("*"))
+        return max(map(int, filter(str.isdecimal, names)), default=None)
 
     def save(self, step: int, state: Any) -> None:
         """Saves `state`, unless `step` is no later than the newest checkpoint."""
-        if any(step <= stored for stored in self._steps()):
+        if (latest := self.latest_step()) is not None and step <= latest:
             return
-        # A checkpoint has its number only while it is whole.
-        partial = self.directory.resolve() / _PARTIAL
-        shutil.rmtree(partial, ignore_errors=True)
         try:
-            partial.mkdir(parents=True)
-            _write(partial, step, jax.tree.map(np.asarray, state))
-            (partial / str(step)).rename(self.directory / str(step))
-            for old in self._steps()[:-KEPT]:
-                (self.directory / str(old)).rename(partial / str(old))
+            with (
+                _orbax() as ocp,
+                ocp.training.Checkpointer(
+                    self.directory.resolve(),
+                    preservation_policy=ocp.training.preservation_policies.LatestN(KEPT),
+                    cleanup_tmp_directories=True,
+                    lightweight_initialize=True,
+                ) as checkpointer,
+            ):
+                checkpointer.save(step, jax.tree.map(np.asarray, state), force=True)
         except Exception as error:  # Orbax and TensorStore raise many kinds.
+            _silence_late_writes()
             raise cannot_write(self.directory, _cause(error)) from error
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+        path = self.directory / str(step)
+        write_json(path / _CHECKSUMS, _checksums(path))
 
-    def load(self, like: Any = None) -> Any:
-        """The newest state: with the structure of the pytree `like`, or else as nested dicts."""
+    def load(self) -> Any:
+        """The newest state, as nested dicts and lists. `restore` gives it its own types again."""
         if (step := self.latest_step()) is None:
             raise UserError(f"{self.directory} holds no checkpoint yet. Train first.")
         path = self.directory / str(step)
-        if damaged := _first_damaged_file(path):
-            raise UserError(
-                f"Cannot load {path}: it is damaged ({damaged} is missing or has changed).\n"
-                "Restore it from a copy, or delete that folder to go back to the checkpoint before."
-            )
         try:
+            _verify(path)
             with _orbax() as ocp:
-                return ocp.load(path.resolve(), jax.tree.map(_host_template, like))
+                return ocp.load(path.resolve())
         except Exception as error:
             raise UserError(
-                f"Cannot load {path}: it seems to belong to another network ({_cause(error)})."
+                f"Cannot load {path}: it is damaged ({_cause(error)}).\n"
+                "Restore it from a copy, or delete that folder to go back to the checkpoint before."
             ) from error
 
-    def _steps(self) -> list[int]:
-        return sorted(int(path.name) for path in self.directory.glob("*") if path.name.isdecimal())
+
+def is_finite(tree: Any) -> bool:
+    """What is not should never be saved."""
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(tree)))
 
 
-def _write(directory: Path, step: int, arrays: Any) -> None:
-    # Writes that fail halfway leave Orbax's threads printing errors after the call has returned.
-    try_writing(directory, sum(x.nbytes for x in jax.tree.leaves(arrays)) + 2**17)
-    # `ocp.save` would talk to every host, whatever its context says.
-    with _orbax() as ocp, ocp.training.Checkpointer(directory) as checkpointer:
-        checkpointer.save(step, arrays, force=True)
-    write_json(directory / str(step) / _CHECKSUMS, _checksums(directory / str(step)))
+def restore(like: Any, stored: Any) -> Any:
+    """The arrays of a loaded checkpoint, in the structure of the pytree `like`."""
+    arrays = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(stored)}
+
+    def find(path: Any, leaf: Any) -> np.ndarray:
+        if (name := _name(path)) not in arrays or np.shape(arrays[name]) != np.shape(leaf):
+            raise UserError(
+                f"The checkpoint has no {name} of shape {np.shape(leaf)}. It seems to belong to "
+                "another network."
+            )
+        return np.asarray(arrays[name])
+
+    return jax.tree.map_with_path(find, like)
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def _checksums(path: Path) -> dict[str, int]:
@@ -87,13 +100,15 @@ def _checksums(path: Path) -> dict[str, int]:
     return {file.relative_to(path).as_posix(): zlib.crc32(file.read_bytes()) for file in files}
 
 
-def _first_damaged_file(path: Path) -> str | None:
-    try:
-        stored = read_json(path / _CHECKSUMS)
-    except (FileNotFoundError, UserError):
-        return _CHECKSUMS
-    found = _checksums(path)
-    return next((name for name, checksum in stored.items() if found.get(name) != checksum), None)
+def _verify(path: Path) -> None:
+    """A kill just after a save leaves a whole checkpoint with no checksums."""
+    stored, found = (
+        read_json(file) if (file := path / _CHECKSUMS).exists() else {},
+        _checksums(path),
+    )
+    for name, checksum in stored.items():
+        if found.get(name) != checksum:
+            raise UserError(f"{name} is missing or has changed")
 
 
 @contextmanager
@@ -115,8 +130,12 @@ def _orbax() -> Iterator[Any]:
         logger.disabled = was_disabled
 
 
-def _host_template(leaf: Any) -> np.ndarray:
-    return np.empty(np.shape(leaf), leaf.dtype if hasattr(leaf, "dtype") else type(leaf))
+def _silence_late_writes() -> None:
+    """After one write fails, each of the others would print that Orbax's event loop has closed."""
+    hook = sys.unraisablehook
+    sys.unraisablehook = lambda e: (
+        None if (e.exc_type, e.object) == (RuntimeError, None) else hook(e)
+    )
 
 
 def _cause(error: Exception) -> str:

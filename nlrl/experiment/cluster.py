@@ -3,21 +3,22 @@
 from typing import Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
-from pydantic.dataclasses import dataclass
 
-from nlrl.experiment.settings import STRICT
+from nlrl.experiment.settings import settings_class
 
 
-@dataclass(frozen=True, kw_only=True, config=STRICT)
+@settings_class
 class Cluster:
+    """How this process finds the others."""
+
     coordinator: str | None = None
-    """HOST:PORT of process 0, to train on several hosts."""
+    """Train on several hosts, whose process 0 listens at this HOST:PORT."""
     processes: PositiveInt | None = None
-    """How many take part."""
+    """The number of processes that train together."""
     process_id: NonNegativeInt | None = None
-    """This one's number, from 0. Process 0 writes the run's folder."""
+    """This process's number, from 0. Process 0 writes the run's folder."""
     slurm: bool = False
-    """Take those three from `srun`, which starts one process for each GPU."""
+    """Find the other processes through `srun`, which starts one for each GPU."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,79 +1,78 @@
-"""What the commands share: flags made from settings, and short errors with no traceback."""
+"""What the commands share: flags for settings, parsed by tyro, and errors with no traceback."""
 
-import argparse
-import dataclasses
-import gc
+import functools
+import re
 import sys
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Annotated, Any, TypedDict
+
+import tyro
+from tyro.conf import DisallowNone, OmitArgPrefixes, UseAppendAction, arg
 
 from nlrl.experiment.errors import Interrupted, UserError, is_out_of_memory
-from nlrl.experiment.settings import S, find_preset, flag, list_presets, load_settings, takes_a_list
+from nlrl.experiment.settings import (
+    S,
+    concerns,
+    find_preset,
+    list_presets,
+    load_settings,
+    names_of,
+    takes_a_list,
+)
 from nlrl.experiment.signals import ctrl_c_ends_the_process
 
+Flags = Mapping[str, Any]
+"""Those that the user typed, still as text. The settings read them as they do a file's values."""
+
+_CONFIG_HELP = "Read settings from a YAML file. It wins over a preset, and flags win over both."
 _LESS_MEMORY = "Lower --envs, the length of an unroll, or the size of a batch or of the replay."
 
 
-class Parser(argparse.ArgumentParser):
-    """An argument parser whose errors take one line."""
+def flags_for(*kinds: Any, files: bool = False, only: Collection[type] | None = None) -> Any:
+    """For `Annotated[Flags, ...]`: a group of flags for each concern of `kinds`, or `only` some.
 
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+    With `files`, there are also `--preset` and `--config`.
+    """
+    groups: dict[str, dict[str, Any]] = {}
+    for kind in kinds:
+        for concern, names in concerns(kind).items():
+            if only is None or concern in only:
+                title = re.sub("Settings|Options", "", concern.__name__).lower() or "other"
+                groups.setdefault(title, {}).update({name: _flag(concern, name) for name in names})
+    typed_dict: Any = TypedDict
+    parts = {title: typed_dict(title, flags, total=False) for title, flags in groups.items()}
+    parts = ({"file": _file_flags(kinds[0])} if files else {}) | parts
 
+    def flatten(groups: Annotated[typed_dict("Groups", parts), arg(name="")]) -> Flags:  # type: ignore[valid-type]
+        return ChainMap(*groups.values())
 
-def add_settings_flags(parser: argparse.ArgumentParser, kind: Any, config: bool = True) -> None:
-    """Adds a flag for each field of the pydantic dataclass `kind`, `--preset` and `--config`."""
-    if config:
-        names = ", ".join(list_presets(kind))
-        about = f"Ready-made settings: {names}. Give it again to lay one on another."
-        parser.add_argument("--preset", action="append", dest="presets", metavar="NAME", help=about)
-        about = "YAML settings. They win over a preset, and flags win over both."
-        parser.add_argument("--config", type=Path, metavar="FILE", help=about)
-    for name, field in kind.__pydantic_fields__.items():
-        is_list = takes_a_list(field)
-        has_default = not field.is_required() and field.default not in (None, ())
-        default = " ".join(map(str, field.default)) if is_list and has_default else field.default
-        text = _description(kind, name) + (f" (default: {default})" * has_default)
-        options: dict[str, Any] = {"metavar": name.rpartition("_")[2].upper()}
-        if is_list:
-            options["nargs"] = "+"
-        if field.annotation is bool:
-            options = {"action": argparse.BooleanOptionalAction}
-        parser.add_argument(
-            flag(name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options
-        )
+    return arg(name="", constructor=flatten)
 
 
-def settings_from_flags(
-    kind: type[S], arguments: argparse.Namespace, base: Path | None = None
-) -> S:
-    """The settings that the flags of `add_settings_flags` describe, on top of the file `base`."""
-    presets = [find_preset(kind, name) for name in getattr(arguments, "presets", None) or ()]
-    file, flags = getattr(arguments, "config", None), given_flags(kind, arguments)
-    return load_settings(kind, file, flags, under=[base, *presets])
+def settings_from_flags(kind: type[S], flags: Flags, base: Path | None = None) -> S:
+    """The settings that `flags` describe, on top of the file `base`."""
+    presets = [find_preset(kind, name) for name in flags.get("preset", ())]
+    given = {name: flags[name] for name in names_of(kind) if name in flags}
+    return load_settings(kind, flags.get("config"), given, under=[base, *presets])
 
 
-def given_flags(kind: Any, arguments: argparse.Namespace) -> dict[str, Any]:
-    names = {field.name for field in dataclasses.fields(kind)}
-    return {name: value for name, value in vars(arguments).items() if name in names}
+def run_command(
+    handlers: Callable | Mapping[str, Callable], argv: Sequence[str] | None, **about: Any
+) -> int:
+    """Calls the handler, or the one that `argv` names, with its arguments. Returns the status.
 
-
-def _description(kind: type, name: str) -> str:
-    """Pydantic finds a field's docstring only in the class that declares the field."""
-    fields = (getattr(base, "__pydantic_fields__", {}).get(name) for base in kind.__mro__)
-    return next((field.description for field in fields if field and field.description), "")
-
-
-def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None = None) -> int:
-    """Calls the `handler` default of the chosen command, and returns the exit status."""
-    arguments = parser.parse_args(argv)
-    # Imports and tracing make a million objects that last. By default Python would spend over a
-    # second in searching them all for garbage, again and again.
-    gc.set_threshold(2000, 20, 100)
+    `about` are the `prog` and `description` of the help.
+    """
+    options = {"args": argv, "config": (OmitArgPrefixes, DisallowNone), **about}
     try:
         with ctrl_c_ends_the_process():
-            arguments.handler(arguments)
+            if callable(handlers):
+                tyro.cli(_deferred(handlers), **options)()
+            else:
+                commands = {name: _deferred(handler) for name, handler in handlers.items()}
+                tyro.extras.subcommand_cli_from_dict(commands, **options)()
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return 128 + stop.received
@@ -87,3 +86,36 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None = No
         print(f"error: Out of memory ({cause}).\n{_LESS_MEMORY}", file=sys.stderr)
         return 1
     return 0
+
+
+def _deferred(handler: Callable) -> Callable:
+    """Tyro would call it while it parses, and take its errors for mistakes in the flags."""
+    return functools.wraps(handler)(lambda *a, **k: functools.partial(handler, *a, **k))
+
+
+def _flag(concern: Any, name: str) -> Any:
+    field, metavar = concern.__pydantic_fields__[name], name.rpartition("_")[2].upper()
+    default = None if field.is_required() else field.default
+    kind: Any = bool if field.annotation is bool else str
+    if takes_a_list(field):
+        kind, metavar, default = (
+            tuple[str, ...],
+            f"{metavar} ...",
+            " ".join(map(str, default or ())),
+        )
+    text = " ".join((field.description or "").split())
+    hint = "" if default in (None, "") else f"(default: {default})"
+    shown = None if kind is bool else metavar
+    return Annotated[kind, arg(help=text, metavar=shown, help_behavior_hint=hint)]
+
+
+def _file_flags(kind: type) -> Any:
+    about = f"Start from ready-made settings: {', '.join(list_presets(kind))}."
+
+    def files(
+        preset: Annotated[UseAppendAction[tuple[str, ...]], arg(help=about, metavar="NAME")] = (),
+        config: Annotated[Path | None, arg(help=_CONFIG_HELP, metavar="FILE")] = None,
+    ) -> Flags:
+        return {"preset": preset, "config": config}
+
+    return Annotated[Flags, arg(constructor=files)]

@@ -1,11 +1,13 @@
 """Figures in one style, drawn without pyplot so that no window or global state is involved."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
-from numpy.typing import ArrayLike
 
 from nlrl.experiment.files import replacing
 from nlrl.experiment.statistics import means_with_intervals
@@ -25,11 +27,20 @@ def make_panels(
     return figure, panels
 
 
+def align(curves: Sequence[Sequence[Any]]) -> tuple[np.ndarray, np.ndarray]:
+    """From each seed's (x, y) to the x that they all cover, and y `[seeds, len(x)]`."""
+    end = min(x[-1] for x, _ in curves)
+    start = min(end, max(x[0] for x, _ in curves))
+    shared = np.unique(np.concatenate([x for x, _ in curves]).clip(start, end))
+    return shared, np.array([np.interp(shared, x, y) for x, y in curves])
+
+
 def draw_band(
-    axes: Axes, x: ArrayLike, curves: ArrayLike, label: str, colour: str, line: str = "-"
+    axes: Axes, curves: Sequence[Sequence[Any]], label: str, colour: str, line: str = "-"
 ) -> None:
-    """The mean of `curves` `[seeds, len(x)]`, in the band of its 95% interval."""
-    mean, low, high = means_with_intervals(curves)
+    """The mean of the seeds' (x, y) `curves`, in the band of its 95% interval."""
+    x, y = align(curves)
+    mean, low, high = means_with_intervals(y)
     axes.plot(x, mean, label=as_text(label), color=colour, linestyle=line)
     axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
 
@@ -49,5 +60,6 @@ def as_text(label: str) -> str:
 
 
 def save_figure(path: Path, figure: Figure) -> None:
+    """As a PNG."""
     with replacing(path) as file:
         figure.savefig(file, format="png", dpi=130)

@@ -5,9 +5,11 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+import filelock
 
 from nlrl.experiment.errors import UserError
 
@@ -19,7 +21,9 @@ def writing_in(folder: Path) -> Iterator[None]:
     """Makes and tries `folder` before any work. A full or read-only disk gets a clear error."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        try_writing(folder, 4096)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
+            trial.write(b"\0")
+            os.fsync(trial.fileno())
     except OSError as error:
         raise cannot_write(folder, error.strerror) from error
     try:
@@ -31,15 +35,8 @@ def writing_in(folder: Path) -> Iterator[None]:
         raise cannot_write(folder, error.strerror) from error
 
 
-def try_writing(folder: Path, size: int) -> None:
-    """Raises `OSError` unless `size` bytes fit. Free space would say nothing of a quota."""
-    with tempfile.TemporaryFile(dir=folder) as trial:
-        trial.write(bytes(size))
-        trial.flush()
-        os.fsync(trial.fileno())
-
-
 def cannot_write(place: Path, cause: str | None) -> UserError:
+    """The error for a disk that is full or read-only."""
     return UserError(
         f"Cannot write in {place}: {cause}.\n"
         "What was saved before is untouched. Put that right, and run the same command again."
@@ -61,15 +58,18 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """As UTF-8."""
     with replacing(path) as file:
         file.write(text.encode())
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Strict JSON: NaN is refused."""
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """The object in the file, or an error that names the file."""
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -77,3 +77,11 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{path} holds no JSON object. Delete it to have it made again.")
     return content
+
+
+def alone_with(path: Path, lock: Path) -> AbstractContextManager:
+    """Keeps other processes from `path`, by the file `lock`."""
+    try:
+        return filelock.FileLock(lock, blocking=False).acquire()
+    except filelock.Timeout:
+        raise UserError(f"Another process is using {path}. Stop it or change --out.") from None

@@ -14,7 +14,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from nlrl.experiment.cluster import Cluster
-from nlrl.experiment.errors import UserError
+from nlrl.experiment.errors import UserError, is_out_of_memory
 
 SECONDS_OF_SILENCE = 30
 """A host that has not been heard from for this long counts as dead, and the others stop."""
@@ -76,14 +76,16 @@ def require_same(values: dict[str, Any]) -> None:
 
 @contextmanager
 def noticing_lost_hosts() -> Iterator[None]:
+    """Among several hosts, a step that they share fails on all the others when one is lost."""
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if not any(library in str(error) for library in ("Gloo", "NCCL")):
+        if jax.process_count() == 1 or isinstance(error, UserError) or is_out_of_memory(error):
             raise
+        cause = str(error).partition("\n")[0][:200]
         raise UserError(
-            f"Lost contact with another host ({str(error).splitlines()[0][:200]}).\n"
-            "See that host's output. The same commands resume from the last checkpoint."
+            f"Lost contact with another host, or a shared step failed ({cause}).\n"
+            "See each host's output. The same commands resume from the last checkpoint."
         ) from error
 
 

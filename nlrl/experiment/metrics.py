@@ -3,19 +3,20 @@
 import json
 import os
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+import yaml
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import RecordWriter
 
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.files import write_text
-from nlrl.experiment.weights_and_biases import to_wandb
 
-Sink = Callable[[int, Mapping[str, float]], None]
+Log = Callable[[int, Mapping[str, float]], None]
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
@@ -29,6 +30,7 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 
 def write_metrics(folder: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Replaces all the rows of the run in `folder`."""
     write_text(folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
 
 
@@ -42,35 +44,28 @@ def _parse(line: bytes, path: Path, number: int) -> dict[str, Any]:
     return row
 
 
-class MetricsLog:
-    """Appends rows keyed by `step_name`. A row is on the disk when `write` returns.
+@contextmanager
+def open_log(
+    folder: Path, step_name: str, resume_step: int, wandb_project: str | None = None
+) -> Iterator[Log]:
+    """Yields a function of a step and its values. The row is on the disk when that returns.
 
     Rows after `resume_step` are dropped first: the resumed run does that work again.
     """
 
-    def __init__(
-        self, folder: Path, step_name: str, resume_step: int, wandb_project: str | None = None
-    ) -> None:
-        sinks = [_to_lines(folder, step_name, resume_step), _to_tensorboard(folder, resume_step)]
-        if wandb_project:
-            sinks.insert(0, to_wandb(folder, wandb_project))
-        with ExitStack() as opened:
-            self._sinks: list[Sink] = [opened.enter_context(sink) for sink in sinks]
-            self._opened = opened.pop_all()
+    def write(step: int, values: Mapping[str, float]) -> None:
+        for log in logs:
+            log(step, values)
 
-    def write(self, step: int, values: Mapping[str, float]) -> None:
-        for sink in self._sinks:
-            sink(step, values)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._opened.__exit__(*error)
+    wanted = [_to_wandb(folder, wandb_project)] if wandb_project else []
+    wanted += [_to_lines(folder, step_name, resume_step), _to_tensorboard(folder, resume_step)]
+    with ExitStack() as opened:
+        logs = [opened.enter_context(each) for each in wanted]
+        yield write
 
 
 @contextmanager
-def _to_lines(folder: Path, step_name: str, resume_step: int) -> Iterator[Sink]:
+def _to_lines(folder: Path, step_name: str, resume_step: int) -> Iterator[Log]:
     write_metrics(folder, [row for row in read_metrics(folder) if row[step_name] <= resume_step])
 
     def write(step: int, values: Mapping[str, float]) -> None:
@@ -82,7 +77,7 @@ def _to_lines(folder: Path, step_name: str, resume_step: int) -> Iterator[Sink]:
 
 
 @contextmanager
-def _to_tensorboard(folder: Path, resume_step: int) -> Iterator[Sink]:
+def _to_tensorboard(folder: Path, resume_step: int) -> Iterator[Log]:
     """Without `SummaryWriter`, whose thread loses rows in a crash and hangs on a full disk."""
 
     def add(**fields: Any) -> None:
@@ -100,3 +95,47 @@ def _to_tensorboard(folder: Path, resume_step: int) -> Iterator[Sink]:
         # TensorBoard forgets what earlier files hold from this step on.
         add(step=resume_step + 1, session_log=SessionLog(status=SessionLog.START))
         yield write
+
+
+@contextmanager
+def _to_wandb(folder: Path, project: str) -> Iterator[Log]:
+    """A function that logs one row. A folder is one W&B run, however often it is resumed."""
+
+    def write(step: int, values: Mapping[str, float]) -> None:
+        # W&B cannot forget rows, so those of work that is done again stay as they were.
+        if step >= run.step:
+            run.log(dict(values), step=step, commit=True)
+
+    run = _start_wandb(folder, project)
+    try:
+        yield write
+    except BaseException:
+        run.finish(exit_code=1)
+        raise
+    run.finish()
+
+
+def _start_wandb(folder: Path, project: str) -> Any:
+    try:
+        import wandb
+    except ImportError:
+        raise UserError(
+            "--wandb-project needs the `wandb` extra: `uv sync --extra wandb`, or "
+            "`pip install wandb`."
+        ) from None
+    id_file = folder / "wandb-id.txt"
+    if not id_file.exists():
+        write_text(id_file, uuid.uuid4().hex)
+    try:
+        return wandb.init(
+            project=project,
+            name=folder.resolve().name,
+            id=id_file.read_text().strip(),
+            resume="allow",
+            reinit="create_new",
+            dir=folder,
+            config=yaml.safe_load((folder / "config.yaml").read_bytes()),
+            settings=wandb.Settings(console="off"),
+        )
+    except wandb.Error as error:
+        raise UserError(f"Weights & Biases did not start: {error}") from None

@@ -1,18 +1,27 @@
-"""A progress bar for a terminal, and a line now and then for a log file."""
+"""What a long job does now and then: it shows its progress, and it saves."""
 
 import time
 from typing import Self
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskProgressColumn,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 SECONDS_BETWEEN_LOG_LINES = 30
+
+
+class Timer:
+    """Falls due every `seconds`, or every tenth of its time so far if that is within `at_most`."""
+
+    def __init__(self, seconds: float, at_most: float = 0) -> None:
+        self._seconds, self._at_most = seconds, at_most
+        self._started = self._last = time.monotonic()
+
+    def is_due(self) -> bool:
+        """If it is, the next wait begins."""
+        now, grown = time.monotonic(), min((self._last - self._started) / 10, self._at_most)
+        if is_due := now - self._last >= max(self._seconds, grown):
+            self._last = now
+        return is_due
 
 
 class ProgressBar:
@@ -32,14 +41,12 @@ class ProgressBar:
             disable=quiet,
         )
         self._task = self._progress.add_task(title, total=total, completed=done, status="starting")
-        self._last_line = time.monotonic()
+        self._log_timer = Timer(SECONDS_BETWEEN_LOG_LINES)
 
     def update(self, done: int, status: str = "") -> None:
         self._progress.update(self._task, completed=done, status=status)
-        line_is_due = time.monotonic() - self._last_line > SECONDS_BETWEEN_LOG_LINES
-        if line_is_due and not self._console.is_interactive:
+        if self._log_timer.is_due() and not self._console.is_interactive:
             self._console.print(self._progress.get_renderable())
-            self._last_line = time.monotonic()
 
     def __enter__(self) -> Self:
         self._progress.start()

@@ -5,20 +5,19 @@ import itertools
 import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import yaml
 
 from nlrl.experiment.checkpoints import Checkpoints
 from nlrl.experiment.devices import describe_machine
 from nlrl.experiment.errors import UserError
-from nlrl.experiment.files import write_json, write_text, writing_in
+from nlrl.experiment.files import alone_with, write_json, write_text, writing_in
 from nlrl.experiment.metrics import read_metrics, write_metrics
-from nlrl.experiment.settings import Default, S, load_settings, settings_as_dict
+from nlrl.experiment.settings import Default, Resume, S, load_settings, marked, settings_as_dict
 
 FORMAT_VERSION = 1
 FINISHED_FOLDER = "finished"
@@ -31,8 +30,8 @@ class RunFolder:
     """Where a run's files are. Use it as it is to read a run, and `open_run` to write one."""
 
     path: Path
-    extension: tuple[Any, str] | None = None
-    """Settings that wait for new work to be saved, and the name of the budget that they raise."""
+    extension: Any = None
+    """Settings with a larger budget, which wait for new work to be saved."""
 
     @property
     def config_file(self) -> Path:
@@ -74,12 +73,10 @@ class RunFolder:
         write_json(self.result_file, result)
 
     def _extend(self) -> None:
-        assert self.extension
-        settings, budget = self.extension
         if self.result_file.exists():
-            self._keep_finished(budget)
+            self._keep_finished(_budget_of(self.extension))
             self.result_file.unlink()
-        write_settings(self.config_file, settings)
+        write_settings(self.config_file, self.extension)
         self.extension = None
 
     def _keep_finished(self, step_name: str) -> None:
@@ -89,16 +86,20 @@ class RunFolder:
         if kept.exists():
             return
         shutil.rmtree(partial, ignore_errors=True)
-        shutil.copytree(self.checkpoints.directory / str(step), partial / "checkpoints" / str(step))
-        for pattern in "config.yaml", "*.json", "*.npz", "*.png", "*.gif", "demos.jsonl":
-            for file in self.path.glob(pattern):
-                shutil.copy(file, partial)
+        patterns = "config.yaml", "*.json", "*.npz", "*.png", "*.gif", "demos.jsonl"
+        for pattern in (*patterns, f"checkpoints/{step}/**/*"):
+            for file in filter(Path.is_file, self.path.glob(pattern)):
+                (copy := partial / file.relative_to(self.path)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                shutil.copy(file, copy)
         write_metrics(partial, [row for row in read_metrics(self.path) if row[step_name] <= step])
         partial.rename(kept)
 
 
-def with_stored_budget(settings: S, file: Path, budget: str) -> S:
-    """`settings`, with the `budget` of those in `file` if it was not given."""
+def with_stored_budget(settings: S, file: Path) -> S:
+    """`settings`, with the budget of those in `file` if it was not given."""
+    budget = _budget_of(settings)
     if not (isinstance(getattr(settings, budget), Default) and file.exists()):
         return settings
     stored = getattr(load_settings(type(settings), file), budget)
@@ -110,28 +111,27 @@ def open_run(
     path: Path,
     settings: Any,
     *,
-    budget: str,
     may_change: Collection[str] = (),
     outputs: Collection[str] = (),
     has_begun: bool = False,
 ) -> Iterator[RunFolder]:
     """Starts or reopens the run in `path`, and keeps other processes out of it.
 
-    A run reopens only with its own settings, except that the one named `budget` may grow and
-    those in `may_change`, which must not bear on the result, may differ. A new run refuses a
-    folder with files that it would replace: those of any run, and its own `outputs`. With none
-    of those there, any settings may change, unless the caller knows that the run `has_begun`.
+    A run reopens only with its own settings, but for what their `Resume` marks allow, and those in
+    `may_change`. A new run refuses a folder with files that it would replace: those of any run,
+    and its own `outputs`. With none of those there, any settings may change, unless the caller
+    knows that the run `has_begun`.
     """
     run = RunFolder(path)
     for name in (*_OUTPUTS, *outputs):
         if (path / name).exists() and not run.config_file.exists():
             raise UserError(f"{path} holds {name} but no config.yaml. Change --out.")
-    with writing_in(path), _alone_in(path):
+    with writing_in(path), alone_with(path, path / ".lock"):
         found = set(path.iterdir())
         if has_begun or run.holds_work(outputs):
-            grows = refuse_other_settings(run.config_file, settings, budget, may_change)
+            grows = refuse_other_settings(run.config_file, settings, may_change)
             if grows and run.checkpoints.latest_step() is not None:
-                run.extension = settings, budget
+                run.extension = settings
         elif run.config_file in found:
             run.read_settings(type(settings))  # Refuses the file of some other program.
         if not run.extension:
@@ -153,12 +153,11 @@ def write_settings(file: Path, settings: Any) -> None:
     write_text(file, _as_yaml(settings_as_dict(settings)))
 
 
-def refuse_other_settings(
-    file: Path, settings: Any, budget: str, may_change: Collection[str]
-) -> bool:
+def refuse_other_settings(file: Path, settings: Any, may_change: Collection[str] = ()) -> bool:
     """Raises if `settings` may not take the place of those in `file`. Says if the budget grows."""
     stored = settings_as_dict(load_settings(type(settings), file))
-    wanted = settings_as_dict(settings)
+    wanted, budget = settings_as_dict(settings), _budget_of(settings)
+    may_change = {*may_change, *marked(type(settings), Resume.MAY_CHANGE)}
     grows = wanted[budget] > stored[budget]
     differences = [
         f"{name} is {stored[name]} there and {value} here"
@@ -173,6 +172,10 @@ def refuse_other_settings(
     return grows
 
 
+def _budget_of(settings: Any) -> str:
+    return marked(type(settings), Resume.MAY_GROW)[0]
+
+
 def _is_ours(file: Path) -> bool:
     """Whether `write_settings`, of any release, left `file` as it is. Each had `wandb_project`."""
     with suppress(OSError, ValueError, yaml.YAMLError, RecursionError):
@@ -183,10 +186,3 @@ def _is_ours(file: Path) -> bool:
 
 def _as_yaml(values: Any) -> str:
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
-
-
-def _alone_in(path: Path) -> AbstractContextManager:
-    try:
-        return filelock.FileLock(path / ".lock", blocking=False).acquire()
-    except filelock.Timeout:
-        raise UserError(f"Another process is using {path}. Stop it or change --out.") from None

@@ -1,28 +1,48 @@
-"""A run's settings: one frozen dataclass, checked by pydantic, read from and written as YAML."""
+"""Settings: frozen dataclasses, checked by pydantic, read from and written as YAML.
 
-import dataclasses
+Each concern has a class of its own, and a command's settings inherit from those that it needs. So
+they are flat for the user, while a function can ask for just its own.
+"""
+
+import enum
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_origin
+from typing import Annotated, Any, Self, TypeVar, dataclass_transform, get_origin
 
 import pydantic
 import yaml
 
-from nlrl.experiment.errors import UserError
-from nlrl.experiment.names import match_name
+from nlrl.experiment.errors import UserError, match_name
 
 S = TypeVar("S")
 
 MAX_FILE_BYTES = 2**16
 MAX_COUNT = 10**12
 
-STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-"""For `pydantic.dataclasses.dataclass`. A field's docstring becomes the help of its flag."""
-
+_CONFIG = pydantic.ConfigDict(
+    extra="forbid",
+    allow_inf_nan=False,
+    use_attribute_docstrings=True,
+    hide_input_in_errors=True,  # An address that is refused may hold a key.
+)
 _COUNT = re.compile(r"([+-]?\d+(?:\.\d*)?(?:e[+-]?\d{1,2})?)\s*([kmgb]?)")
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def settings_class(cls: type[S]) -> type[S]:
+    """Makes settings of `cls`. A field's docstring becomes the help of its flag."""
+    return pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=_CONFIG)  # type: ignore[return-value]
+
+
+class Resume(enum.Enum):
+    """In a field's `Annotated`, what a resume may do to it. Any other field must stay as it is."""
+
+    MAY_CHANGE = "has no bearing on the result"
+    MAY_GROW = "is the budget"
 
 
 class Default(int):
@@ -71,11 +91,64 @@ Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32), Shorthand]
 Probability = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
-def seeds_from(first: int, count: int) -> range:
-    """Those that `--seed` and `--seeds` stand for."""
-    if first + count > 2**32:
-        raise ValueError("--seed and --seeds together must stay below 2^32.")
-    return range(first, first + count)
+@settings_class
+class LogSettings:
+    """Where else the metrics go."""
+
+    wandb_project: Annotated[str | None, Resume.MAY_CHANGE] = None
+    """Also log to this project of Weights & Biases."""
+
+
+@settings_class
+class SeedSettings:
+    """The seeds of a study, each of which is a run. A resume may choose others."""
+
+    seed: Annotated[Seed, Resume.MAY_CHANGE] = 0
+    """The first seed."""
+    seeds: Annotated[Count, pydantic.Field(le=1000), Resume.MAY_CHANGE] = 3
+    """How many seeds to run, from --seed up."""
+
+    @pydantic.model_validator(mode="after")
+    def _seeds_fit(self) -> Self:
+        if self.seed + self.seeds > 2**32:
+            raise ValueError("--seed and --seeds together must stay below 2^32.")
+        return self
+
+    @property
+    def all_seeds(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+
+def concerns(kind: type) -> dict[type, list[str]]:
+    """The classes that the settings `kind` are made of, each with the fields that it declares."""
+    owners: dict[str, type] = {}
+    for base in kind.__mro__:
+        for name in inspect.get_annotations(base):
+            owners.setdefault(name, base)
+    return {base: [n for n in owners if owners[n] is base] for base in owners.values()}
+
+
+def names_of(*kinds: type) -> list[str]:
+    """The fields of the settings `kinds`, concern by concern."""
+    return [name for kind in kinds for names in concerns(kind).values() for name in names]
+
+
+def marked(kind: Any, mark: Resume) -> list[str]:
+    """The fields of the settings `kind` that carry `mark`."""
+    return [name for name, field in kind.__pydantic_fields__.items() if mark in field.metadata]
+
+
+def select(settings: Any, kind: type[S], **changes: Any) -> S:
+    """Settings of type `kind`, with the values that `settings` has for them, and `changes`."""
+    shared = vars(settings).keys() & names_of(kind)
+    return kind(**{name: getattr(settings, name) for name in shared} | changes)
+
+
+def require_type(value: Any, kind: type) -> None:
+    """For the door of a public function."""
+    if not isinstance(value, kind):
+        package = kind.__module__.partition(".")[0]
+        raise TypeError(f"Expected {package}.{kind.__name__}, not {value!r:.60}.")
 
 
 def list_presets(kind: type) -> dict[str, Path]:
@@ -88,6 +161,7 @@ def list_presets(kind: type) -> dict[str, Path]:
 
 
 def find_preset(kind: type, name: str) -> Path:
+    """The file of the preset that `name` spells."""
     presets = list_presets(kind)
     return presets[match_name(name.removesuffix(".yaml"), presets, "preset")]
 
@@ -121,10 +195,12 @@ def load_settings(
 
 def settings_as_dict(settings: Any) -> dict[str, Any]:
     """Every setting, as plain JSON values."""
-    return pydantic.TypeAdapter(type(settings)).dump_python(settings, mode="json")
+    values = pydantic.TypeAdapter(type(settings)).dump_python(settings, mode="json")
+    return {name: values[name] for name in names_of(type(settings))}
 
 
 def takes_a_list(field: pydantic.fields.FieldInfo) -> bool:
+    """Whether the setting has several values."""
     return get_origin(field.annotation) is tuple
 
 
@@ -143,7 +219,7 @@ def _read_yaml(file: Path, kind: Any) -> dict[str, Any]:
         raise UserError(f"{file} is not valid YAML: {_describe(error)}") from None
     if not isinstance(document, yaml.MappingNode):
         raise UserError(f"{file} must hold one `name: value` line for each setting.")
-    known = {field.name: field.name for field in dataclasses.fields(kind)}
+    known = {name: name for name in names_of(kind)}
     # So that the settings of one run also serve a sweep, where `game` is `games`.
     lists = [name for name, field in kind.__pydantic_fields__.items() if takes_a_list(field)]
     known = {name.removesuffix("s"): name for name in lists} | known

@@ -17,6 +17,7 @@ class Estimate(NamedTuple):
 
 
 def mean_with_interval(samples: ArrayLike) -> Estimate:
+    """Of independent `samples` `[N]`."""
     return _estimate(*means_with_intervals(samples))
 
 

@@ -1,7 +1,7 @@
 """IMPALA's loss (Espeholt et al. 2018): a V-trace policy gradient, a value and an entropy term."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -9,30 +9,38 @@ import jax.numpy as jnp
 import rlax
 from jax import Array
 
-from nlrl.impala.settings import Settings
+from nlrl.impala.settings import LossSettings
 
-PUBLISHED = Settings()
+PUBLISHED = LossSettings()
 
 
 class Unroll(NamedTuple):
-    """T consecutive steps from each of B games, for a network that sees K frames."""
+    """T consecutive steps from each of B environments, and L ≥ T + 1 observations.
 
-    frames: Array
-    """uint8 `[B, K + T, H, W]`. Observation t, for t from 0 to T, is `frames[:, t : t + K]`."""
+    The last T + 1 observations are those that the steps lie between. Any before them are burn-in:
+    they only build up the agent's state, as the K - 1 older frames of a stack do.
+    """
+
+    frames: Any
+    """uint8 `[B, L, ...]`: the observations, each once, as the agent's `preprocess` left them."""
     first: Array
-    """bool `[B, K + T]`. The frame starts a game, and stands in for those before it."""
+    """bool `[B, L]`. The observation starts an episode. The step into it adds to no loss."""
     actions: Array
-    """int `[B, T]`, taken on observation t."""
+    """int `[B, T]`."""
     log_probs: Array
     """float `[B, T]`, of those actions under the policy that took them."""
     rewards: Array
     """float `[B, T]`, for those actions."""
     discounts: Array
-    """float `[B, T]`, of the value of observation t + 1: zero where the return ends."""
+    """float `[B, T]`, of the value after each action: zero where the return ends."""
+    state: Any = None
+    """The agent's, `[B, ...]`, before the first observation. By default its initial state."""
+    prev_actions: Array | None = None
+    """int `[B, L - T]`: the actions before the first L - T observations. By default -1."""
 
 
 class LossTerms(NamedTuple):
-    """Each is summed over time and batch, and has no weight yet."""
+    """The terms of the loss. Each is summed over time and batch, and has no weight yet."""
 
     policy_loss: Array
     value_loss: Array
@@ -41,20 +49,22 @@ class LossTerms(NamedTuple):
     """How many steps counted."""
 
 
-def check_unroll(unroll: Unroll, num_frames: int) -> None:
-    """Raises unless `unroll` suits a network that sees `num_frames` frames."""
+def check_unroll(unroll: Unroll) -> None:
+    """Raises unless the fields of `unroll` fit together."""
     if jnp.ndim(unroll.actions) != 2:
         raise ValueError(f"Expected actions of shape [B, T], not {jnp.shape(unroll.actions)}.")
-    batch, length = unroll.actions.shape
-    steps, window = (batch, length), (batch, num_frames + length)
-    expected = {"frames": (*window, *unroll.frames.shape[-2:]), "first": window}
-    for name, array in unroll._asdict().items():
-        if array.shape != expected.get(name, steps):
-            raise ValueError(
-                f"For {batch} unrolls of {length} steps and a network that sees {num_frames} "
-                f"frames, {name} must have the shape {expected.get(name, steps)}, "
-                f"not {array.shape}."
-            )
+    batch, length = steps = unroll.actions.shape
+    window = batch, max(unroll.first.shape[-1], length + 1)
+    leading = {"frames": window, "first": window, "state": (batch,)}
+    leading["prev_actions"] = batch, window[1] - length
+    for name, field in unroll._asdict().items():
+        expected = leading.get(name, steps)
+        for shape in map(jnp.shape, jax.tree.leaves(field)):
+            if shape[: len(expected)] != expected:
+                raise ValueError(
+                    f"For {batch} unrolls of {length} steps and {window[1]} observations, the "
+                    f"shape of {name} must start with {expected}, not be {shape}."
+                )
     if unroll.first.dtype != bool or not jnp.issubdtype(unroll.actions.dtype, jnp.integer):
         raise ValueError(
             "Expected bool `first` and integer `actions`, "
@@ -63,9 +73,16 @@ def check_unroll(unroll: Unroll, num_frames: int) -> None:
 
 
 def vtrace_loss(
-    logits: Array, values: Array, unroll: Unroll, settings: Settings = PUBLISHED
+    logits: Array, values: Array, unroll: Unroll, settings: LossSettings = PUBLISHED
 ) -> tuple[Array, LossTerms]:
-    """The summed loss, from the logits `[B, T + 1, A]` and values `[B, T + 1]` of an unroll."""
+    """The loss, summed over time and batch, and its terms.
+
+    Args:
+        logits: `[B, T + 1, A]`, for the last T + 1 observations.
+        values: `[B, T + 1]`, for the same.
+        unroll: Its frames and state are not read.
+        settings: λ and the weights of the terms. `Settings` will do too.
+    """
     batch, length = unroll.actions.shape
     require_shape = partial(chex.assert_shape, exception_type=ValueError)
     require_shape(logits, (batch, length + 1, None))
@@ -74,19 +91,19 @@ def vtrace_loss(
 
     log_policy = jax.nn.log_softmax(logits[:, :-1])
     log_probs = jnp.take_along_axis(log_policy, unroll.actions[..., None], axis=-1)[..., 0]
-    # A step into a new game ignored its action. With an importance weight of zero it has no error
-    # and no advantage, and no trace crosses it, while the step before it still bootstraps.
-    counts = ~unroll.first[:, -length:]
-    rho = jnp.where(counts, jnp.exp(jax.lax.stop_gradient(log_probs) - unroll.log_probs), 0)
+    # A step into a new episode ignored its action. With an importance weight of zero it has no
+    # error and no advantage, and no trace crosses it, while the step before it still bootstraps.
+    mask = ~unroll.first[:, -length:]
+    rho = jnp.where(mask, jnp.exp(jax.lax.stop_gradient(log_probs) - unroll.log_probs), 0)
     estimate = partial(rlax.vtrace_td_error_and_advantage, lambda_=settings.vtrace_lambda)
     v_tm1, v_t = values[:, :-1], values[:, 1:]
     vtrace = jax.vmap(estimate)(v_tm1, v_t, unroll.rewards, unroll.discounts, rho)
 
     terms = LossTerms(
-        policy_loss=-jnp.sum(log_probs * jax.lax.stop_gradient(vtrace.pg_advantage), where=counts),
-        value_loss=0.5 * jnp.sum(vtrace.errors**2, where=counts),
-        entropy=-jnp.sum(jnp.exp(log_policy) * log_policy, where=counts[..., None]),
-        steps=counts.sum(),
+        policy_loss=-jnp.sum(log_probs * jax.lax.stop_gradient(vtrace.pg_advantage), where=mask),
+        value_loss=0.5 * jnp.sum(vtrace.errors**2, where=mask),
+        entropy=-jnp.sum(jnp.exp(log_policy) * log_policy, where=mask[..., None]),
+        steps=mask.sum(),
     )
     weighted = settings.baseline_cost * terms.value_loss - settings.entropy_cost * terms.entropy
     return terms.policy_loss + weighted, terms

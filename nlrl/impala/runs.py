@@ -1,29 +1,35 @@
-"""From a run's settings to its games and network, and from its folder to its agent."""
+"""From a run's settings to its environments and network, and from its folder to its agent."""
 
+import ast
 import dataclasses
+import hashlib
+import inspect
 import math
+import re
+import textwrap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from nlrl.envs.games import RECALL, count_actions, make_pools, match_game
+from nlrl.envs.games import count_actions, make_pools, match_game, pool_class
 from nlrl.envs.pool import Layout, Pool
+from nlrl.experiment.agent import Agent
 from nlrl.experiment.devices import usable_cpus, usable_devices
-from nlrl.experiment.errors import UserError
-from nlrl.experiment.names import match_name
+from nlrl.experiment.errors import UserError, match_name
 from nlrl.experiment.run_folder import RunFolder
-from nlrl.impala.custom import describe_module, require_same_fields
+from nlrl.experiment.settings import select
 from nlrl.impala.settings import MAX_ENVS, Settings
 from nlrl.networks.actor_critic import NETWORKS, make_network
-from nlrl.networks.arithmetic import choose_arithmetic
+from nlrl.networks.agents import Network
+from nlrl.networks.precision import precision_policy
+from nlrl.networks.settings import NetworkSettings
 
 CUSTOM = "custom:"
 
-# Parts of a seed, so that training and evaluation play different games.
+# Parts of a seed, so that training and evaluation play different episodes.
 TRAINING, EVALUATION = 1, 2
 
 # An accelerator runs one program at a time, so actors wait while it makes an update. These leave
@@ -32,21 +38,25 @@ ENVS_PER_CPU = 32
 MOST_DEFAULT_LAG = 16
 
 
-class Agent(NamedTuple):
+class TrainedAgent(NamedTuple):
+    """A run's newest checkpoint, with what it takes to use it."""
+
     settings: Settings
-    network: nn.Module
+    network: Any
+    """The Flax module, or the `Agent` that was given."""
     params: dict
     frames: int
     """How many it has learned from."""
 
 
-def complete_settings(settings: Settings, custom_network: nn.Module | None = None) -> Settings:
+def complete_settings(settings: Settings, custom_network: Network | None = None) -> Settings:
     """`settings` with each name in its one spelling, and counts that suit this machine."""
     named = match_names(settings, custom_network)
     return dataclasses.replace(named, **dataclasses.asdict(choose_layout(named)))
 
 
-def match_names(settings: Settings, custom_network: nn.Module | None = None) -> Settings:
+def match_names(settings: Settings, custom_network: Network | None = None) -> Settings:
+    """`settings` with the game and the network in their one spelling."""
     if custom_network is None:
         _refuse_custom(settings)
         network, module = match_name(settings.network, NETWORKS, "network"), None
@@ -58,8 +68,8 @@ def match_names(settings: Settings, custom_network: nn.Module | None = None) -> 
 
 def choose_layout(settings: Settings) -> Layout:
     """The counts that `settings` gives, and for the others those that suit this machine."""
-    # On a CPU the network is the limit, and Recall has no emulator to keep busy.
-    emulator_is_limit = not choose_arithmetic().on_host and settings.game != RECALL
+    # On a CPU the network is the limit, and a pool without threads has none to keep busy.
+    emulator_is_limit = not precision_policy().on_host and pool_class(settings.game).has_threads
     hosts, devices = jax.process_count(), sum(map(len, usable_devices()))
     busy = min(ENVS_PER_CPU * usable_cpus() * hosts, MOST_DEFAULT_LAG * settings.batch_size)
     unit = math.lcm(settings.batch_size, (settings.pools or 1) * hosts)
@@ -75,36 +85,31 @@ def choose_layout(settings: Settings) -> Layout:
     return Layout(envs, pools, settings.threads or usable_cpus())
 
 
-def start_games(
+def start_envs(
     settings: Settings, layout: Layout, seed: tuple[int, ...], host: int = 0, hosts: int = 1
 ) -> tuple[list[Pool], jax.Array]:
-    """One host's pools of games, and a key for the actions taken in each game."""
-    # Hashed, since games take consecutive seeds, and runs with nearby seeds must share none.
-    games, actions = np.random.SeedSequence(seed).generate_state(2)
+    """One host's pools, and a key for the actions taken in each of their environments."""
+    # Hashed, since environments take consecutive seeds, and runs with nearby seeds must share none.
+    envs, actions = np.random.SeedSequence(seed).generate_state(2)
     own = dataclasses.replace(layout, envs=layout.envs // hosts)
     start = host * own.envs
-    pools = make_pools(settings.game, settings.rules, own, int(games) % 2**30 + start)
+    pools = make_pools(settings.game, settings, own, int(envs) % 2**30 + start)
     return pools, jax.random.split(jax.random.key(actions), layout.envs)[start : start + own.envs]
 
 
 def build_network(settings: Settings, num_actions: int) -> nn.Module:
+    """The built-in one that `settings` name."""
     _refuse_custom(settings)
-    dtype = None if settings.precision == "auto" else jnp.dtype(settings.precision)
-    return make_network(
-        settings.network,
-        num_actions,
-        relu_after_conv=settings.relu_after_conv,
-        normalize_frames=settings.normalize_frames,
-        frame_clip=settings.frame_clip,
-        frame_differences=settings.frame_differences,
-        newest_frame_weight=settings.newest_frame_weight,
-        layer_norm=settings.layer_norm,
-        dtype=dtype,
-    )
+    return make_network(settings.network, num_actions, **vars(select(settings, NetworkSettings)))
 
 
-def load_agent(folder: str | Path, network: nn.Module | None = None) -> Agent:
-    """The newest checkpoint of a run. Pass `network` if it was trained with a module of yours."""
+def load_agent(folder: str | Path, network: Network | None = None) -> TrainedAgent:
+    """The newest checkpoint of a run.
+
+    Args:
+        folder: The run's.
+        network: The module or agent of yours that it was trained with, if any.
+    """
     run = RunFolder(Path(folder))
     settings = run.read_settings(Settings)
     state = run.checkpoints.load()
@@ -113,7 +118,7 @@ def load_agent(folder: str | Path, network: nn.Module | None = None) -> Agent:
         network = build_network(settings, num_actions)
     require_same_fields(settings.module, network)
     frames = int(state["updates"]) * settings.frames_per_update
-    return Agent(settings, network, jax.device_put(state["params"]), frames)
+    return TrainedAgent(settings, network, jax.device_put(state["params"]), frames)
 
 
 def _refuse_custom(settings: Settings) -> None:
@@ -122,3 +127,35 @@ def _refuse_custom(settings: Settings) -> None:
             f"This run uses the module {settings.network.removeprefix(CUSTOM)}, which is not "
             "built in. Pass it as `network=` to nlrl.train or nlrl.evaluate."
         )
+
+
+_CODE = " with code "
+
+
+def describe_module(module: Network) -> str:
+    """How a run knows a user's module again, without storing or importing any code.
+
+    That is its class and fields, and a hash of its source that comments and layout do not change.
+    """
+    try:
+        source = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(type(module)))))
+    except (OSError, TypeError, SyntaxError):  # A class from a prompt or from `exec` has none.
+        return _describe(module)
+    return _describe(module) + _CODE + hashlib.sha256(source.encode()).hexdigest()[:8]
+
+
+def require_same_fields(stored: str | None, module: Network) -> None:
+    """To play a run. Its code may have changed since, as when one adds a `sow` to look inside."""
+    if stored is not None and (trained := stored.partition(_CODE)[0]) != _describe(module):
+        raise UserError(f"This run trained {trained}, not {_describe(module)}.")
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, nn.Module | Agent):
+        names = [f.name for f in dataclasses.fields(value) if f.name not in ("parent", "name")]
+        fields = ", ".join(f"{name}={_describe(getattr(value, name))}" for name in names)
+        return f"{type(value).__name__}({fields})"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_describe, value))}]"
+    text = getattr(value, "__name__", None) or repr(value)
+    return " ".join(re.sub(r" at 0x\w+", "", text).split())

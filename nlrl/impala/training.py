@@ -4,67 +4,116 @@ import dataclasses
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 
-from nlrl.experiment.checkpoints import Checkpoints
+from nlrl.experiment.checkpoints import Checkpoints, is_finite, restore
 from nlrl.experiment.devices import enable_compilation_cache, split_cpu, usable_devices
 from nlrl.experiment.hosts import from_all, from_leader, is_leader, require_same
-from nlrl.experiment.metrics import MetricsLog, read_metrics
-from nlrl.experiment.progress import ProgressBar
+from nlrl.experiment.metrics import Log, open_log, read_metrics
+from nlrl.experiment.progress import ProgressBar, Timer
 from nlrl.experiment.run_folder import RunFolder, open_run, with_stored_budget
-from nlrl.experiment.settings import Default, settings_as_dict
+from nlrl.experiment.settings import Default, Resume, marked, require_type, settings_as_dict
 from nlrl.experiment.signals import StopRequest
-from nlrl.impala.learner import TrainState, make_initializer
-from nlrl.impala.loop import ActorLearner
-from nlrl.impala.report import Reporter, Summary
-from nlrl.impala.rounds import Diverged, Round, in_rounds
-from nlrl.impala.runs import TRAINING, build_network, choose_layout, complete_settings, start_games
-from nlrl.impala.settings import WITHOUT_BEARING, Settings
+from nlrl.impala.learner import make_initializer
+from nlrl.impala.loop import ActorLearner, Diverged, Round, in_rounds
+from nlrl.impala.runs import TRAINING, build_network, choose_layout, complete_settings, start_envs
+from nlrl.impala.settings import Settings
+from nlrl.networks.agents import Network, as_agent
+
+Row = dict[str, Any]
+
+RECENT_EPISODES = 100
+
+
+class Summary:
+    """Running totals over a run's rows, those from before a resume included."""
+
+    def __init__(self, frames: int, rows: Iterable[Row]) -> None:
+        """For a run whose checkpoint is at `frames`. Later rows are of work that was lost."""
+        self.frames, self.seconds = 0, 0.0
+        self._timed_frames, self._timed_seconds = 0, 0.0
+        self._scored_rows: deque[Row] = deque(maxlen=RECENT_EPISODES)
+        for row in rows:
+            if row["frames"] <= frames:
+                self.add(row)
+        self.frames = frames
+
+    def add(self, row: Row) -> None:
+        gained = row["frames"] - self.frames
+        self._timed_frames += gained
+        self._timed_seconds += gained / row["frames_per_second"]
+        self.frames, self.seconds = row["frames"], row["seconds"]
+        if row["games"]:
+            self._scored_rows.append(row)
+
+    @property
+    def frames_per_second(self) -> float | None:
+        return self._timed_frames / self._timed_seconds if self._timed_frames else None
+
+    @property
+    def score(self) -> float | None:
+        """The mean of the latest rows that together hold `RECENT_EPISODES` episodes."""
+        total, episodes = 0.0, 0
+        for row in reversed(self._scored_rows):
+            total, episodes = total + row["score"] * row["games"], episodes + row["games"]
+            if episodes >= RECENT_EPISODES:
+                break
+        return total / episodes if episodes else None
+
+    def figures(self) -> dict[str, Any]:
+        names = "frames", "frames_per_second", "seconds", "score"
+        return {name: getattr(self, name) for name in names}
+
+    def __str__(self) -> str:
+        score = "–" if self.score is None else f"{self.score:,.2f}"
+        return f"score {score}  {self.frames_per_second or 0:,.0f} frames/s"
 
 
 def train(
-    settings: Settings, out: str | Path, *, network: nn.Module | None = None, quiet: bool = False
+    settings: Settings, out: str | Path, *, network: Network | None = None, quiet: bool = False
 ) -> dict[str, Any]:
-    """Trains in the folder `out`, or resumes there, and returns the figures of `result.json`.
-
-    `network` takes the place of `settings.network`: any Flax module from uint8 frames
-    `[B, num_frames, H, W]` to logits `[B, A]` and values `[B]`. `num_frames` is 8 unless the
-    module has an attribute of that name.
+    """Trains or resumes a run, and returns the figures of its `result.json`.
 
     After `jax.distributed.initialize`, call it on every host. Only process 0 uses `out`, and the
     others return no figures.
+
+    Args:
+        settings: The run's.
+        out: Its folder.
+        network: A module or an agent, as `as_agent` takes it, in place of `settings.network`.
+        quiet: Show no progress.
     """
-    if not isinstance(settings, Settings):
-        raise TypeError(f"Expected nlrl.Settings(...), not {type(settings).__name__}.")
+    require_type(settings, Settings)
+    if network is not None:
+        as_agent(network)
     started = time.perf_counter()
     enable_compilation_cache()
     split_cpu()
     settings = _agree_on(settings, Path(out), network)
     if not is_leader():
         return _follow(settings, network)
-    with open_run(Path(out), settings, budget="frames", may_change=_may_change(Path(out))) as run:
+    with open_run(Path(out), settings, may_change=_may_change(Path(out))) as run:
         frames = _agree_on_start(settings, run.checkpoints)
         summary = Summary(frames, read_metrics(run.path))
         if frames < settings.frames:
             title = f"{settings.game} {settings.network}"
             with ProgressBar(title, settings.frames, frames, quiet=quiet) as bar:
                 loop = _prepare(settings, network, frames, run.checkpoints)
-                log = MetricsLog(run.path, "frames", frames, settings.wandb_project)
-                with log, StopRequest() as stop:
-                    rounds = in_rounds(loop, settings, frames, stop)
-                    _record(rounds, run, settings, Reporter(log, summary, bar, started))
+                opening = open_log(run.path, "frames", frames, settings.wandb_project)
+                with opening as log, StopRequest() as stop:
+                    rounds = _timed(in_rounds(loop, settings, frames, stop), summary, started)
+                    _record(rounds, run, settings, log, lambda done: bar.update(done, str(summary)))
         if not run.has_result:
             run.write_result(summary.figures())
         return summary.figures()
 
 
-def _follow(settings: Settings, network: nn.Module | None) -> dict[str, Any]:
+def _follow(settings: Settings, network: Network | None) -> dict[str, Any]:
     """The leader's steps, without the folder."""
     frames = _agree_on_start(settings, None)
     if frames < settings.frames:
@@ -75,14 +124,15 @@ def _follow(settings: Settings, network: nn.Module | None) -> dict[str, Any]:
     return {}
 
 
-def _agree_on(settings: Settings, out: Path, network: nn.Module | None) -> Settings:
-    """Complete settings, with the leader's budget and its counts of games and pools."""
+def _agree_on(settings: Settings, out: Path, network: Network | None) -> Settings:
+    """Complete settings, with the leader's budget and its counts of environments and pools."""
     own = complete_settings(_as_stored(settings, out) if is_leader() else settings, network)
     counts = np.array([own.envs, own.pools, *divmod(own.frames, 2**20)])  # Each fits an int32.
     envs, pools, high, low = from_leader(counts).tolist()
     frames = high * 2**20 + low if isinstance(settings.frames, Default) else own.frames
     agreed = dataclasses.replace(own, envs=envs, pools=pools, frames=frames)
-    require_same({k: v for k, v in settings_as_dict(agreed).items() if k not in WITHOUT_BEARING})
+    own_affair = marked(Settings, Resume.MAY_CHANGE)
+    require_same({k: v for k, v in settings_as_dict(agreed).items() if k not in own_affair})
     return agreed
 
 
@@ -90,15 +140,15 @@ def _may_change(out: Path) -> list[str]:
     """A run from a release that did not record its `module` cannot be held to one."""
     run = RunFolder(out)
     is_unrecorded = run.config_file.exists() and run.read_settings(Settings).module is None
-    return [*WITHOUT_BEARING, *["module"] * is_unrecorded]
+    return ["module"] * is_unrecorded
 
 
 def _as_stored(settings: Settings, out: Path) -> Settings:
-    """A run keeps its budget. On another machine it keeps its games and pools, and so its lag."""
+    """A run keeps its budget. On another machine it keeps its layout, and so its lag."""
     run = RunFolder(out)
     if not (run.config_file.exists() and run.holds_work()):
         return settings
-    settings = with_stored_budget(settings, run.config_file, "frames")
+    settings = with_stored_budget(settings, run.config_file)
     stored = run.read_settings(Settings)
     given = {name: getattr(settings, name) for name in ("batch_size", "envs", "pools")}
     if any(count not in (None, getattr(stored, name)) for name, count in given.items()):
@@ -113,15 +163,16 @@ def _agree_on_start(settings: Settings, checkpoints: Checkpoints | None) -> int:
 
 
 def _prepare(
-    settings: Settings, network: nn.Module | None, frames: int, checkpoints: Checkpoints | None
+    settings: Settings, network: Network | None, frames: int, checkpoints: Checkpoints | None
 ) -> ActorLearner:
-    # An emulator's state cannot be saved, so a resumed run starts games that it has not played.
+    # An emulator's state cannot be saved, so a resumed run starts episodes that it has not played.
     seed, layout = (settings.seed, TRAINING, frames), choose_layout(settings)
-    pools, keys = start_games(settings, layout, seed, jax.process_index(), jax.process_count())
+    pools, keys = start_envs(settings, layout, seed, jax.process_index(), jax.process_count())
     network = network or build_network(settings, pools[0].num_actions)
-    init = make_initializer(network, settings, pools[0].frame_shape)
+    init = make_initializer(network, settings, pools[0].observation_shape)
     key = jax.random.key(settings.seed)
-    state = checkpoints.load(init.trace(key).out_info) if checkpoints and frames else init(key)
+    stored = checkpoints.load() if checkpoints and frames else None
+    state = restore(init.trace(key).out_info, stored) if stored else init(key)
     loop = ActorLearner(network, settings, from_leader(state), pools, keys)
     _mention_idle_devices(loop.mesh.size)
     return loop
@@ -137,19 +188,26 @@ def _mention_idle_devices(used: int) -> None:
         )
 
 
+def _timed(rounds: Iterable[Round], summary: Summary, started: float) -> Iterator[Round]:
+    """Adds the clock's figures to each round's metrics, and those to `summary`."""
+    origin, previous = started - summary.seconds, time.perf_counter()
+    for each in rounds:
+        now = time.perf_counter()
+        rate, previous = (each.frames - summary.frames) / (now - previous), now
+        metrics = {"seconds": now - origin, "frames_per_second": rate, **each.metrics}
+        summary.add({"frames": each.frames, **metrics})
+        yield each._replace(metrics=metrics)
+
+
 def _record(
-    rounds: Iterable[Round], run: RunFolder, settings: Settings, reporter: Reporter
+    rounds: Iterable[Round], run: RunFolder, settings: Settings, log: Log, show: Callable
 ) -> None:
-    saved_at = time.monotonic()
+    timer = Timer(settings.checkpoint_seconds)
     for frames, metrics, state, is_last in rounds:
-        reporter.report(frames, metrics)
-        if is_last or time.monotonic() - saved_at >= settings.checkpoint_seconds:
-            _save(run, frames, state)
-            saved_at = time.monotonic()
+        log(frames, metrics)
+        show(frames)
+        if is_last or timer.is_due():
+            if not is_finite(state):
+                raise Diverged("parameters", frames)
+            run.save(frames, state)
     from_all(0)  # No host may leave, and so end the others, before the last checkpoint is whole.
-
-
-def _save(run: RunFolder, frames: int, state: TrainState) -> None:
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(state))):
-        raise Diverged("parameters", frames)
-    run.save(frames, state)

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nlrl.experiment.names import match_name
-from nlrl.networks.arithmetic import choose_arithmetic
-from nlrl.networks.frame_norm import FrameNorm
+from nlrl.experiment.errors import match_name
 from nlrl.networks.history import Grouping, along_unroll, within_observation
+from nlrl.networks.layers import FrameNorm
+from nlrl.networks.precision import precision_policy
+from nlrl.networks.settings import NetworkSettings
 from nlrl.networks.torsos import ShallowTorso, SpacetimeTorso, StackedTorso, Torso, TwoStreamTorso
 
 FULL_STACK = 8
@@ -26,6 +27,7 @@ NETWORKS: dict[str, Callable[..., Torso]] = {
     "3d-nonlocal": partial(SpacetimeTorso, non_local=True),
     "shallow": partial(ShallowTorso, num_frames=4),
 }
+"""The built-in networks by name, each with the maker of its torso."""
 
 
 class ActorCritic(nn.Module):
@@ -33,19 +35,20 @@ class ActorCritic(nn.Module):
 
     torso: Torso
     num_actions: int
-    dtype: jax.typing.DTypeLike = jnp.float32
-    normalize_frames: bool = False
-    layer_norm: bool = False
-    frame_clip: float = 5
+    dtype: jax.typing.DTypeLike
+    settings: NetworkSettings
 
     @property
     def num_frames(self) -> int:
         return self.torso.num_frames
 
     def __call__(self, frames: Array) -> tuple[Array, Array]:
-        """`[B, 8, H, W]`, oldest first, to `[B, A]` and `[B]`. Some read only the last 4."""
+        """`[B, 8, H, W]` or `[B, 8, H, W, C]`, oldest first, to `[B, A]` and `[B]`.
+
+        Some read only the last 4.
+        """
         counts = {self.num_frames, FULL_STACK}
-        if frames.ndim != 4 or frames.shape[1] not in counts:
+        if frames.ndim not in (4, 5) or frames.shape[1] not in counts:
             expected = f"[batch, {' or '.join(map(str, sorted(counts)))}, height, width]"
             raise ValueError(f"Expected frames of shape {expected}, not {frames.shape}.")
         logits, value = self._forward(frames[:, -self.num_frames :], within_observation)
@@ -54,19 +57,20 @@ class ActorCritic(nn.Module):
     def unroll(self, frames: Array, first: Array) -> tuple[Array, Array]:
         """The outputs for T consecutive observations, `[B, T, A]` and `[B, T]`, with work shared.
 
-        `frames` is `[B, num_frames - 1 + T, H, W]`, and `first` marks those that start a game.
+        `frames` is `[B, num_frames - 1 + T, ...]`, and `first` marks those that start an episode.
         """
         return self._forward(frames, partial(along_unroll, first=first))
 
     @nn.compact
     def _forward(self, frames: Array, group: Grouping) -> tuple[Array, Array]:
         pixels = jnp.asarray(frames, jnp.float32) / 255
-        if self.normalize_frames:
-            pixels = FrameNorm(self.frame_clip, name="frame_norm")(pixels)
-        features = nn.relu(lax.collapse(self.torso(pixels.astype(self.dtype)[..., None], group), 2))
+        if self.settings.normalize_frames:
+            pixels = FrameNorm(self.settings.frame_clip, name="frame_norm")(pixels)
+        images = pixels.astype(self.dtype).reshape(*frames.shape[:4], -1)
+        features = nn.relu(lax.collapse(self.torso(images, group), 2))
         hidden = nn.Dense(256, dtype=self.dtype, name="hidden")(features)
         head = partial(nn.Dense, dtype=jnp.float32, precision="highest")
-        if self.layer_norm:
+        if self.settings.layer_norm:
             hidden = nn.LayerNorm(name="hidden_norm")(hidden)
             # On inputs of unit size, random heads would start far from a uniform policy.
             head = partial(head, kernel_init=nn.initializers.zeros)
@@ -75,43 +79,29 @@ class ActorCritic(nn.Module):
 
 
 def make_network(
-    name: str,
-    num_actions: int,
-    *,
-    relu_after_conv: bool = False,
-    normalize_frames: bool = False,
-    frame_clip: float = 5,
-    frame_differences: bool = False,
-    newest_frame_weight: float = 1,
-    layer_norm: bool = False,
-    dtype: jax.typing.DTypeLike | None = None,
+    name: str, num_actions: int, *, dtype: jax.typing.DTypeLike | None = None, **switches: Any
 ) -> ActorCritic:
-    """One of `NETWORKS`. The switches are those of `Settings`.
+    """A Flax module from frames `[B, K, H, W]` or `[B, K, H, W, C]` to `[B, A]` and `[B]`.
 
-    `dtype` defaults to the device's fastest; parameters are float32.
+    Args:
+        name: One of `NETWORKS`.
+        num_actions: A, the number of logits.
+        dtype: Of the torso, in place of that of `precision`. Parameters are float32.
+        switches: Fields of `NetworkSettings`.
     """
     if num_actions < 1:
         raise ValueError(f"num_actions must be at least 1, not {num_actions}.")
-    make_torso = NETWORKS[match_name(name, NETWORKS, "network")]
-    newest_weight = newest_frame_weight if frame_differences else None
-    torso = make_torso(relu_after_conv=relu_after_conv, newest_weight=newest_weight)
-    dtype = choose_arithmetic().dtype if dtype is None else dtype
-    return ActorCritic(torso, num_actions, dtype, normalize_frames, layer_norm, frame_clip)
+    settings = NetworkSettings(**switches)
+    torso = NETWORKS[match_name(name, NETWORKS, "network")](
+        relu_after_conv=settings.relu_after_conv,
+        newest_weight=settings.newest_frame_weight if settings.frame_differences else None,
+    )
+    if dtype is None:
+        is_auto = settings.precision == "auto"
+        dtype = precision_policy().dtype if is_auto else jnp.dtype(settings.precision)
+    return ActorCritic(torso, num_actions, dtype, settings)
 
 
 def frames_seen(network: nn.Module) -> int:
-    """How many frames an observation holds: the module's `num_frames`, or else 8."""
+    """How many frames a stack holds: the module's `num_frames`, or else 8."""
     return getattr(network, "num_frames", FULL_STACK)
-
-
-def unroll_network(
-    network: nn.Module, params: Any, frames: Array, first: Array
-) -> tuple[Array, Array]:
-    """`ActorCritic.unroll` for any module that maps observations to logits and values."""
-    if isinstance(network, ActorCritic):
-        outputs: Any = network.apply(params, frames, first, method=ActorCritic.unroll)
-        return outputs
-    observations = along_unroll(frames, frames_seen(network), first=first)
-    outputs = network.apply(params, lax.collapse(observations, 0, 2))
-    leading = observations.shape[:2]
-    return jax.tree.map(lambda x: x.reshape(leading + x.shape[1:]).astype(jnp.float32), outputs)

@@ -12,15 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nlrl.networks.arithmetic import choose_arithmetic
-from nlrl.networks.tiles import join_tiles, pad_along, split_tiles
-from nlrl.networks.winograd import winograd_convolve
+from nlrl.networks.precision import precision_policy
+from nlrl.networks.winograd import join_tiles, pad_along, split_tiles, winograd_convolve
 
 
 def on_images(function: Callable[[Array], Array], x: Array) -> Array:
     """Applies `function`, from images to images, to `x` `[..., H, W, C]`."""
     images = x.reshape(-1, *x.shape[-3:])
-    if choose_arithmetic().on_host:
+    if precision_policy().on_host:
         pixels = function(lax.collapse(jnp.moveaxis(images, 0, 2), 2))
         images = jnp.moveaxis(pixels.reshape(*pixels.shape[:2], len(images), -1), 2, 0)
     else:
@@ -30,7 +29,7 @@ def on_images(function: Callable[[Array], Array], x: Array) -> Array:
 
 def convolve(images: Array, kernel: Array) -> Array:
     """A `SAME` convolution with a kernel `[3, 3, C, D]`."""
-    if choose_arithmetic().on_host:
+    if precision_policy().on_host:
         # Winograd's sums cancel, and would leave little of bfloat16's eight bits.
         return winograd_convolve(images.astype(kernel.dtype), kernel).astype(images.dtype)
     kernel, layout = kernel.astype(images.dtype), ("NHWC", "HWIO", "NHWC")

@@ -23,8 +23,8 @@ def within_observation(x: Array, count: int, spacing: int = 1) -> Array:
 def along_unroll(x: Array, count: int, spacing: int = 1, *, first: Array) -> Array:
     """A group ending at each frame that has enough frames before it.
 
-    `first` is `[B, at least L]`, aligned with the end of `x`, and marks frames that start a game.
-    Such a frame stands in for all that would come before it.
+    `first` is `[B, at least L]`, aligned with the end of `x`, and marks frames that start an
+    episode. Such a frame stands in for all that would come before it.
     """
     delayed = [x]
     for _ in range((count - 1) * spacing):

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nlrl.networks.arithmetic import choose_arithmetic
+from nlrl.networks.precision import precision_policy
 
 
 class NonLocalBlock(nn.Module):
@@ -34,16 +34,16 @@ class NonLocalBlock(nn.Module):
 
 def attend(query: Array, key: Array, value: Array) -> Array:
     """`softmax(query keyᵀ) value`, with no scale, for inputs of shape `[B, positions, C]`."""
-    arithmetic = choose_arithmetic()
+    policy = precision_policy()
     channels = query.shape[-1]
     suits_cudnn = query.dtype.itemsize == 2 and channels % 8 == 0 and channels <= 128
-    if arithmetic.fused_attention and suits_cudnn:
+    if policy.fused_attention and suits_cudnn:
         query, key, value = query[:, :, None], key[:, :, None], value[:, :, None]  # One head.
         heads = jax.nn.dot_product_attention(query, key, value, scale=1.0, implementation="cudnn")
         return heads[:, :, 0]
     # A few observations at a time, and again for the gradient, so a batch's scores are never held.
     attend_one = jax.checkpoint(lambda inputs: _attend_one(*inputs), prevent_cse=False)
-    at_once = None if arithmetic.on_host else 64
+    at_once = None if policy.on_host else 64
     return jax.lax.map(attend_one, (query, key, value), batch_size=at_once)
 
 

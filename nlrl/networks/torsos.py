@@ -1,4 +1,4 @@
-"""The four ways to read frames. Each takes `[B, L, H, W, 1]` and returns `[B, L', ...]`."""
+"""The four ways to read frames. Each takes `[B, L, H, W, C]` and returns `[B, L', ...]`."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -6,8 +6,8 @@ from jax import Array, lax
 
 from nlrl.networks.convolution import to_patches
 from nlrl.networks.history import Grouping
+from nlrl.networks.layers import Downsample, PatchConv, Residuals
 from nlrl.networks.non_local import NonLocalBlock
-from nlrl.networks.stages import Downsample, PatchConv, Residuals
 
 
 class Stream(nn.Module):

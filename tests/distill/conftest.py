@@ -75,8 +75,8 @@ def taught():
 
 
 @pytest.fixture(scope="session")
-def farama():
-    """Images, rewards, terminations and truncations from Farama's own environment."""
+def minigrid():
+    """Images, rewards, terminations and truncations from MiniGrid's own environment."""
 
     def play(task, seed, actions):
         env = task.make_env()

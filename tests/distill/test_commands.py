@@ -9,6 +9,7 @@ from PIL import Image
 
 import distill
 from benchmarks.wandering import wander
+from distill.settings import settings_from_stage
 from distill.student import training
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.settings import load_settings
@@ -41,8 +42,8 @@ def test_a_finished_run_is_only_summarised(main, finished, capsys):
     assert result_of(finished) == before
 
 
-def test_the_saved_policy_scores_the_same_in_farama(main, finished, capsys):
-    assert main("eval", finished, "--farama") == 0
+def test_the_saved_policy_scores_the_same_in_minigrid(main, finished, capsys):
+    assert main("eval", finished, "--gymnasium") == main("eval", finished, "--farama") == 0
     summary = capsys.readouterr().out
     assert "gymnasium simulator" in summary
     assert f"{result_of(finished)['final_return']:.3f}" in summary
@@ -152,11 +153,26 @@ def test_a_student_learns_from_a_model_and_its_failures_count(main, server, api,
 
 def test_a_student_learns_from_imported_wandering(main, tmp_path):
     episodes = [wander(distill.Task("DoorKey-6x6"), seed) for seed in range(4)]
-    lines = (" ".join(map(str, [shown.seed, *shown.actions])) for shown in episodes)
+    lines = (" ".join(map(str, [demo.seed, *demo.actions])) for demo in episodes)
     (tmp_path / "plays.txt").write_text("\n".join(lines))
     out = tmp_path / "my run é"
     assert main("import", tmp_path / "plays.txt", "--task DoorKey-6x6 --out", out) == 0
     assert main("run", SMALL, "--steps 0 --demos", out, "--out", out) == 0
     assert result_of(out)["cloned_return"] > 0.85
-    assert {shown.inferred_by for shown in distill.load_demonstrations(out)} == {"rule"}
+    assert {demo.inferred_by for demo in distill.load_demonstrations(out)} == {"rule"}
     assert main("import", tmp_path / "plays.txt", "--task DoorKey-6x6 --out", out) == 1
+
+
+@pytest.mark.parametrize(
+    ("stage", "own"), [("collect", "--teacher"), ("augment", "--mirror"), ("train", "--max-kl")]
+)
+def test_a_stages_help_shows_its_own_flags(main, capsys, stage, own):
+    with pytest.raises(SystemExit):
+        main(stage, "--help")
+    text = capsys.readouterr().out
+    assert [flag for flag in ("--teacher", "--mirror", "--max-kl") if flag in text] == [own]
+
+
+def test_each_setting_belongs_to_one_stage():
+    assert set(settings_from_stage("collect")) == set(vars(distill.Settings()))
+    assert set(vars(distill.PPOSettings())) < set(settings_from_stage("train"))

@@ -12,8 +12,8 @@ DOCS = ROOT / "docs"
 @pytest.fixture
 def run_example(tmp_path, monkeypatch):
     def run(page):
-        (code,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
-        exec(code, names := {})
+        parts = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+        exec("\n".join(parts), names := {"__name__": __name__})
         return names
 
     monkeypatch.chdir(tmp_path)
@@ -23,11 +23,12 @@ def run_example(tmp_path, monkeypatch):
 def test_the_library_example(run_example):
     names = run_example("distill.md")
     assert names["result"]["final_return"] > 0.8
-    assert names["episode"].images.shape == (len(names["shown"].actions) + 1, 7, 7, 3)
+    assert (names["ppo"].updates, names["returns"].shape) == (4, (64,))
+    assert names["episode"].images.shape == (len(names["demo"].actions) + 1, 7, 7, 3)
 
 
 def test_the_example_of_a_provider(run_example):
-    assert run_example("distill-models.md")["shown"].actions == (0, 0)
+    assert run_example("distill-models.md")["demo"].actions == (0, 0)
 
 
 def test_the_example_of_a_task(run_example):

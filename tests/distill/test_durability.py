@@ -14,7 +14,7 @@ from distill import cli
 from distill.student import training
 from nlrl.experiment.metrics import read_metrics
 from tests.distill.runs import SMALL, assert_same_end
-from tests.kills import killed_afterwards
+from tests.kills import killed_afterwards, saving_in
 
 LONGER = f"{SMALL} --steps 150k"
 
@@ -35,7 +35,7 @@ def run_and_save_every_round(out):
 def test_a_run_that_is_killed_twenty_times_ends_as_an_unbroken_one(main, tmp_path):
     unbroken, out = tmp_path / "unbroken", tmp_path / "killed"
     assert main("run", LONGER, "--out", unbroken) == 0
-    is_saving, moments, mid_checkpoint = (out / "checkpoints/partial").exists, random.Random(0), 0
+    is_saving, moments, mid_checkpoint = saving_in(out), random.Random(0), 0
     stages = ["config.yaml", "demos.jsonl", "trajectories.npz", "metrics.jsonl"]
     for kill in range(20):
         rows = len(read_metrics(out))

@@ -9,8 +9,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import distill
 from distill.archive import load_arrays, save_arrays
@@ -88,31 +87,31 @@ def test_an_archive_that_claims_too_much_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda shown: distill.Task(3), "the name of a task"),
-        (lambda shown: distill.replay("Unlock", 1.5, [0]), "seed must be a whole number"),
-        (lambda shown: distill.replay("Unlock", 0, [[0], [1, 2]]), "from 0 to 6"),
-        (lambda shown: distill.replay("Unlock", 0, "012"), "from 0 to 6"),
-        (lambda shown: distill.replay("Unlock", 0, [0] * 100_001), "at most 100,000"),
+        (lambda demo: distill.Task(3), "the name of a task"),
+        (lambda demo: distill.replay("Unlock", 1.5, [0]), "seed must be a whole number"),
+        (lambda demo: distill.replay("Unlock", 0, [[0], [1, 2]]), "from 0 to 6"),
+        (lambda demo: distill.replay("Unlock", 0, "012"), "from 0 to 6"),
+        (lambda demo: distill.replay("Unlock", 0, [0] * 100_001), "at most 100,000"),
         (
-            lambda shown: distill.play_episode("Unlock", 0, distill.ScriptedTeacher()),
+            lambda demo: distill.play_episode("Unlock", 0, distill.ScriptedTeacher()),
             "distill.Task",
         ),
-        (lambda shown: distill.play_episode(distill.Task("Unlock"), 0, "scripted"), "a teacher"),
-        (lambda shown: distill.augment(shown, distill.Settings()), "list of Demonstration"),
-        (lambda shown: distill.augment([], distill.Settings()), "one or more episodes"),
-        (lambda shown: distill.augment([shown], {"trajectories": 5}), "distill.Settings"),
+        (lambda demo: distill.play_episode(distill.Task("Unlock"), 0, "scripted"), "a teacher"),
+        (lambda demo: distill.augment(demo, distill.Settings()), "list of Demonstration"),
+        (lambda demo: distill.augment([], distill.Settings()), "one or more episodes"),
+        (lambda demo: distill.augment([demo], {"trajectories": 5}), "distill.Settings"),
         (
-            lambda shown: distill.infer_waypoints(json.loads(shown.model_dump_json())),
+            lambda demo: distill.infer_waypoints(json.loads(demo.model_dump_json())),
             "Demonstration",
         ),
-        (lambda shown: distill.run({"task": "Unlock"}, "nowhere"), "distill.Settings"),
+        (lambda demo: distill.run({"task": "Unlock"}, "nowhere"), "distill.Settings"),
         (
-            lambda shown: distill.ModelTeacher("gpt", distill.Settings()),
+            lambda demo: distill.ModelTeacher("gpt", distill.Settings()),
             "a function from a Request",
         ),
-        (lambda shown: distill.connect(distill.Settings()), "must be anthropic or openai"),
+        (lambda demo: distill.connect(distill.Settings()), "must be anthropic or openai"),
         (
-            lambda shown: distill.play_episode(
+            lambda demo: distill.play_episode(
                 distill.Task("Unlock"), 0, distill.ModelTeacher(lambda _: "{}", distill.Settings())
             ),
             "to return a Reply",

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import distill
+from distill.demos.demonstration import Demonstration
 from distill.student import training
-from distill.teacher.demonstration import Demonstration
 from nlrl.experiment.errors import UserError
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.run_folder import RunFolder
@@ -105,11 +105,11 @@ def test_given_episodes_may_move_but_not_change(main, finished, tmp_path, capsys
 
 def test_a_waypoint_that_its_actions_do_not_reach_is_refused(drawn_task):
     task, stop = drawn_task("###### #>..G# #....# ######"), {"step": 1, "point": (1, -1)}
-    shown = Demonstration(
+    demo = Demonstration(
         task=task.id, seed=0, player="", episode_return=0.973, actions=(2, 2, 2), waypoints=[stop]
     )
     with pytest.raises(UserError, match=r"at \(1, -1\) at step 1, .* led to \(0, -1\)"):
-        distill.augment([shown], distill.Settings())
+        distill.augment([demo], distill.Settings())
 
 
 def test_the_episode_of_a_deleted_line_is_the_one_played_again(main, tmp_path):
@@ -123,7 +123,7 @@ def test_the_episode_of_a_deleted_line_is_the_one_played_again(main, tmp_path):
 
 
 def test_an_import_never_grows_a_file_past_what_can_be_read(main, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("distill.demos.lines.MAX_EPISODES", 1)
+    monkeypatch.setattr("distill.demos.file.MAX_EPISODES", 1)
     for seed, status in enumerate([0, 1]):
         (tmp_path / "plays.txt").write_text(f"{seed} 2 2 1 2 2")
         assert (

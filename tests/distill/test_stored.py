@@ -2,17 +2,22 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import distill
-from distill.demos.trajectories import load_trajectories
+from distill import pipeline
+from distill.augmentation.trajectories import load_trajectories
+from distill.student import training
+from distill.student.acting import sample_action
+from nlrl.experiment.run_folder import RunFolder
 from tests.distill.runs import result_of
 from tests.paths import FIXTURES
 
 RUN = FIXTURES / "distill-run-v1"
 
 
-def test_a_stored_policy_plays_in_farama():
+def test_a_stored_policy_plays_in_minigrid():
     policy, env = distill.load_policy(RUN), distill.Task("DoorKey-6x6").make_env()
     (observation, _), state, reward = env.reset(seed=5000), policy.initial_state(), 0
     while not reward and env.unwrapped.step_count < 40:
@@ -48,3 +53,20 @@ def test_stored_demonstrations():
 def test_a_stored_reply(tmp_path):
     shutil.copy(FIXTURES / "distill-reply-v1.json", tmp_path)
     assert distill.ReplyStore(tmp_path, None, distill.Settings()).spent.tokens == 862 + 47
+
+
+def test_episodes_under_way_in_a_stored_checkpoint_go_on_as_they_did(main, tmp_path):
+    """`expected.npz` has what the release that saved them gave the network at the next step."""
+    out = shutil.copytree(FIXTURES / "distill-run-v1-actors", tmp_path / "run")
+    with pipeline.running(RunFolder(out).read_settings(distill.Settings), out, []) as run:
+        agent, env = distill.make_student(run.settings.width), run.envs.training
+        job = training.Job(agent, run.folder, run.settings, run.envs, run.splits, None, True)
+        state, _ = training._resume(job)
+    inputs = state.actors.state, env.observe(state.actors.env_state), np.zeros((32, 7))
+    _, acted = sample_action(agent, state.learner.params, *inputs)
+    with np.load(out / "expected.npz") as expected:
+        assert set(state.actors.state.prev_action) >= {0, 1, 2}
+        np.testing.assert_array_equal(acted.inputs.observation.vector, expected["features"])
+        np.testing.assert_allclose(acted.output.logits, expected["logits"], atol=1e-4)
+    assert main("train", out, "--steps 2048") == 0
+    assert RunFolder(out).checkpoints.latest_step() == 2048

@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
@@ -79,3 +80,22 @@ def relative_error(found, expected):
         for tree in (found, expected)
     )
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+class Recurrent(nn.Module):
+    """A user's own recurrent agent. It reads the first array of any observation."""
+
+    num_actions: int = 2
+
+    def initial_state(self, observation):
+        return jnp.zeros((len(jax.tree.leaves(observation)[0]), 32))
+
+    @nn.compact
+    def __call__(self, state, inputs):
+        pixels = jax.tree.leaves(inputs.observation)[0].reshape(len(state), -1) / 255
+        last = nn.one_hot(inputs.prev_action, self.num_actions)
+        x = nn.relu(nn.Dense(32)(jnp.concatenate([pixels, last], axis=1)))
+        keep = nn.sigmoid(3 + nn.Dense(32)(jnp.concatenate([x, state], axis=1)))
+        state = keep * state + jnp.tanh(nn.Dense(32)(x))
+        x = nn.relu(nn.Dense(32)(jnp.concatenate([x, state], axis=1)))
+        return state, (nn.Dense(self.num_actions)(x), nn.Dense(1)(x)[:, 0])

@@ -1,6 +1,7 @@
 import importlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -96,7 +97,7 @@ def test_ctrl_c_is_not_lost_where_python_drops_exceptions():
     program = """
 import gc, os, signal, time
 import nlrl.cli
-def start(_):
+def start(run: str, /):
     gc.callbacks.append(lambda *_: (os.kill(os.getpid(), signal.SIGINT), time.sleep(1)))
     gc.collect()
 nlrl.cli._evaluate = start
@@ -122,11 +123,29 @@ assert dict(os.environ) == before
     assert "--learning-rate" in done.stdout
 
 
-def test_every_public_name_exists():
-    assert all(getattr(nlrl, name) for name in nlrl.__all__)
-
-
 @pytest.mark.parametrize("preset", sorted(ROOT.glob("configs/nlrl/*.yaml")), ids=lambda p: p.name)
 def test_presets_load_and_differ_from_the_defaults(preset):
     kind = nlrl.SweepSettings if "nlrl sweep" in preset.read_text() else nlrl.Settings
     assert load_settings(kind, preset) != kind()
+
+
+def test_help_groups_a_commands_own_flags_and_a_mistyped_one_gets_the_nearest(capsys):
+    for command, status in ("train --help", 0), ("eval --help", 0), ("train --entropy-cot 1", 2):
+        with pytest.raises(SystemExit, match=str(status)):
+            main(command.split())
+    out, errors = capsys.readouterr()
+    train, evaluate = out.split("usage: nlrl eval")
+    loss = train.partition("loss options")[2].partition("optimizer options")[0]
+    assert re.findall(r"--[a-z][a-z-]+", loss) == [
+        "--vtrace-lambda",
+        "--entropy-cost",
+        "--baseline-cost",
+    ]
+    assert set(re.findall(r"--[a-z][a-z-]+", evaluate)) == {
+        "--help",
+        "--episodes",
+        "--seed",
+        "--video",
+        "--no-video",
+    }
+    assert "--entropy-cost" in errors

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import pydantic
 
-from distill.teacher.demonstration import Usage
+from distill.demos.demonstration import Usage
 from nlrl.experiment.errors import UserError
 
 Ending = Literal["finished", "cut off", "refused", "out of context"]
@@ -18,12 +18,16 @@ _LONGEST_WAIT = 60
 
 
 class Request(NamedTuple):
+    """One question to a model: its two prompts, and the JSON schema of the reply."""
+
     system: str
     prompt: str
     schema: dict[str, Any]
 
 
 class Reply(pydantic.BaseModel, frozen=True):
+    """A model's answer to a `Request`."""
+
     text: str
     ending: Ending = "finished"
     usage: Usage

@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Set
 
-from distill.settings import Settings
-from distill.teacher.memory import NORTH, Map, Point, Pose, neighbours
-from distill.teacher.names import HEADING_NAMES, cell_name
-from distill.world import cells
+from distill.demos.maps import NORTH, Map, Point, Pose, neighbours
+from distill.envs import cells
+from distill.envs.legend import HEADING_NAMES, cell_name
+from distill.settings import PromptSettings
 
 BORDER = "border points"
 
@@ -16,13 +16,13 @@ _POINT = r"\(\s*(-?\d{1,6})\s*,\s*(-?\d{1,6})\s*\)"
 _SPAN = re.compile(rf"{_POINT}(?:\s*-\s*{_POINT})?")
 
 
-class Chart:
+class MapText:
     """The map as a model is told it, under the switches in `settings`.
 
     Methods take and give the agent's own points; `groups` and all text have the model's.
     """
 
-    def __init__(self, known: Map, settings: Settings) -> None:
+    def __init__(self, known: Map, settings: PromptSettings) -> None:
         self._origin = Pose() if settings.relative_positions else known.pose
         self._compress = settings.compress
         self.shown: Set[Point] = known.cells.keys() if settings.overlay else known.in_view

@@ -4,18 +4,31 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import jinja2
 import pydantic
 
+from distill.demos.demonstration import Usage
+from distill.demos.maps import Scene
 from distill.settings import Settings
-from distill.teacher.demonstration import Usage
+from distill.teacher.agent import GaveUp
 from distill.teacher.llm.calls import Model, Reply, Request
-from distill.teacher.llm.texts import fill
-from distill.teacher.names import first_fault, one_line
-from distill.teacher.picture import Scene
-from distill.teacher.questions import GaveUp
-from nlrl.experiment.errors import UserError
+from nlrl.experiment.errors import UserError, first_fault, one_line
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("distill.teacher.llm"),
+    autoescape=jinja2.select_autoescape(["html"]),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def fill(template: str, **values: Any) -> str:
+    """A file of `templates/`, filled in: a prompt as plain text, or a page with text escaped."""
+    return _TEMPLATES.get_template(template).render(values).strip()
+
 
 _THINKING = re.compile(r"(?s).*(?:</think(?:ing)?>|\[/THINK\]|<\|channel\|>final)")
 
@@ -42,6 +55,8 @@ class Exchange(NamedTuple):
 
 
 class Dialogue:
+    """One episode's calls to `model`, which it keeps as `exchanges`."""
+
     def __init__(self, model: Model, settings: Settings) -> None:
         self._model, self._settings = model, settings
         self.exchanges: list[Exchange] = []

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from PIL import Image
 
-from distill.teacher.demonstration import Demonstration
-from distill.teacher.llm.dialogue import Exchange
-from distill.teacher.llm.texts import fill
-from distill.teacher.picture import Scene, draw
+from distill.demos.demonstration import Demonstration
+from distill.demos.maps import Scene, draw
+from distill.teacher.llm.dialogue import Exchange, fill
 from nlrl.experiment.files import write_text
 
 PAGES_FOLDER = "episodes"
 
 
-def write_page(path: Path, shown: Demonstration, exchanges: Sequence[Exchange]) -> None:
+def write_page(path: Path, demo: Demonstration, exchanges: Sequence[Exchange]) -> None:
+    """With a picture of the map at each of `exchanges`."""
     frame = exchanges[-1].scene  # The map only grows, so this holds all the others.
     calls = [
         (exchange, _as_png(exchange.scene, frame), _indented(exchange.reply.text))
@@ -25,7 +25,7 @@ def write_page(path: Path, shown: Demonstration, exchanges: Sequence[Exchange]) 
     ]
     systems = {exchange.tier: exchange.request.system for exchange in exchanges}
     path.parent.mkdir(exist_ok=True)
-    write_text(path, fill("page.html", shown=shown, calls=calls, systems=systems))
+    write_text(path, fill("page.html", demo=demo, calls=calls, systems=systems))
 
 
 def _as_png(scene: Scene, frame: Scene) -> str:

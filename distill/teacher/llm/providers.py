@@ -9,11 +9,10 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
+from distill.demos.demonstration import Usage
 from distill.settings import SERVER_KEY_VARIABLE, Settings
-from distill.teacher.demonstration import Usage
 from distill.teacher.llm.calls import Ending, Model, Reply, Request, Retrying, ServiceError
-from distill.teacher.names import one_line
-from nlrl.experiment.errors import UserError
+from nlrl.experiment.errors import UserError, one_line
 
 OWN_ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
@@ -105,7 +104,9 @@ class _Provider:
         return dropped | dict.fromkeys(own, f"Bearer {self._key}")
 
     def _connection_error(self, error: Any) -> ServiceError:
-        never_sent = type(error.__cause__).__name__ in ("ConnectError", "ConnectTimeout")
+        import httpx2  # The SDKs' own client, which has loaded by now.
+
+        never_sent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
         if never_sent:
             cause = "does not answer. Is the server running, and --base-url right?"
         elif isinstance(error, self.sdk.APITimeoutError):
@@ -238,7 +239,11 @@ PROVIDERS: dict[str, Callable[[Settings], Model]] = {"anthropic": _Anthropic, "o
 
 
 def connect(settings: Settings) -> Model:
-    """The model of `settings`. It needs no key, SDK or network until it is first called."""
+    """A function from a `Request` to a `Reply`. It needs no key or network until it is called.
+
+    Args:
+        settings: Their `teacher` is `anthropic` or `openai`.
+    """
     if settings.teacher not in PROVIDERS:
         raise UserError(f"The teacher must be {' or '.join(PROVIDERS)}, not {settings.teacher}.")
     provider, lock = functools.cache(lambda: PROVIDERS[settings.teacher](settings)), Lock()

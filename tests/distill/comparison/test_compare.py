@@ -11,11 +11,12 @@ from PIL import Image
 
 import distill
 from distill.comparison.arms import choose_arms
-from distill.comparison.results import median_steps, steps_to_reach
+from distill.comparison.report import median_steps, steps_to_reach
 from distill.student import training
 from nlrl.experiment.checkpoints import Checkpoints
 from nlrl.experiment.metrics import read_metrics
 from tests.distill.runs import SMALL, assert_same_end, result_of
+from tests.nlrl.helpers import relative_error
 
 ARMS = ["scratch", "plain", "paper", "ours", "file-a|b é"]
 
@@ -109,7 +110,20 @@ def test_a_moved_comparison_trains_only_what_it_lacks(main, compared, tmp_path, 
     assert "width is 64 there and 32 here" in capsys.readouterr().err
 
 
-def test_seeds_trained_together_and_stopped_end_as_they_do_alone(
+def test_ppo_under_vmap_gives_each_seed_the_weights_that_it_gets_alone(main, compared, tmp_path):
+    # From the same checkpoints, both ways sample the same episodes.
+    for way in "always", "never":
+        out = shutil.copytree(compared, tmp_path / way)
+        assert main("compare", out, SMALL, "--arms ours --seeds 2 --steps 2304 --vmap", way) == 0
+    for seed in "seed-0", "seed-1":
+        before, joint, alone = (
+            weights_of(out / "ours" / seed)[1]
+            for out in (compared, tmp_path / "always", tmp_path / "never")
+        )
+        assert relative_error(joint - before, alone - before) < 1e-3
+
+
+def test_seeds_under_vmap_are_cloned_as_they_are_alone_and_resume(
     main, compared, tmp_path, monkeypatch
 ):
     def signal_and_tune(students, tune=training._tune):
@@ -123,13 +137,10 @@ def test_seeds_trained_together_and_stopped_end_as_they_do_alone(
         patch.setattr(training, "_tune", signal_and_tune)
         assert main(*command) == 128 + signal.SIGTERM
     assert main(*command) == 0
-    # Rounding differs under `vmap`, and sampling makes more of that.
     for seed in "seed-0", "seed-1":
-        (clone, tuned), (clone_alone, tuned_alone) = (
-            weights_of(out / "ours" / seed) for out in (tmp_path, compared)
-        )
-        assert np.corrcoef(clone, clone_alone)[0, 1] > 0.999
-        assert np.corrcoef(tuned - clone, tuned_alone - clone_alone)[0, 1] > 0.7
+        # Rounding differs under `vmap`, and cloning's many steps make more of that.
+        clones = (weights_of(out / "ours" / seed)[0] for out in (tmp_path, compared))
+        assert relative_error(*clones) < 0.05
         assert [row["steps"] for row in read_metrics(tmp_path / "ours" / seed)] == [0, 1024, 2048]
 
 

@@ -1,12 +1,11 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import distill
+from distill.demos.demonstration import Demonstration
 from distill.demos.file import read_demonstrations
-from distill.teacher.demonstration import Demonstration
 from nlrl.experiment.errors import UserError
 
 # A line as version 1 wrote it. Every later release must still open it.
@@ -89,9 +88,9 @@ def test_the_limits_are_refused_before_any_replay(tmp_path, monkeypatch):
 def test_any_text_survives_the_file(tmp_path_factory, player, subgoal, seed):
     path = tmp_path_factory.mktemp("demos") / "demos.jsonl"
     notes = {"player": player, "seed": seed, "subgoals": [{"step": 0, "text": subgoal}]}
-    shown = Demonstration(**{k: v for k, v in LINE.items() if k != "format_version"} | notes)
-    distill.save_demonstrations(path, [shown])
-    assert list(read_demonstrations(path).values()) == [shown]
+    demo = Demonstration(**{k: v for k, v in LINE.items() if k != "format_version"} | notes)
+    distill.save_demonstrations(path, [demo])
+    assert list(read_demonstrations(path).values()) == [demo]
 
 
 JSON = st.recursive(

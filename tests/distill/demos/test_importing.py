@@ -5,13 +5,12 @@ import warnings
 
 import gymnasium
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import distill
 from distill.demos.importing import import_episodes
-from distill.demos.settings import ImportSettings
-from distill.world.cells import ACTION_NAMES
+from distill.envs.cells import ACTION_NAMES
+from distill.settings import ImportSettings
 from nlrl.experiment.errors import UserError
 
 WIN = (2, 2, 1, 2, 2)
@@ -39,9 +38,9 @@ def imported(main, tmp_path):
     ],
 )
 def test_seeds_and_actions_as_people_write_them(imported, text):
-    (shown,) = imported(text)
-    assert (shown.seed, shown.actions, shown.player) == (3, WIN, "imported")
-    assert shown.episode_return == pytest.approx(1 - 0.9 * 5 / 100)
+    (demo,) = imported(text)
+    assert (demo.seed, demo.actions, demo.player) == (3, WIN, "imported")
+    assert demo.episode_return == pytest.approx(1 - 0.9 * 5 / 100)
 
 
 def test_importing_again_adds_only_what_is_new(imported):
@@ -111,9 +110,9 @@ def datasets(tmp_path_factory, taught):
             "mission": gymnasium.spaces.Text(99, charset="opendthr "),
         }
         collector = minari.DataCollector(env, observation_space=gymnasium.spaces.Dict(spaces))
-        for shown in taught("Unlock", 4):
-            collector.reset(seed=shown.seed)
-            for action in shown.actions:
+        for demo in taught("Unlock", 4):
+            collector.reset(seed=demo.seed)
+            for action in demo.actions:
                 collector.step(action)
         collector.reset()  # Minari draws a seed of 64 bits.
         collector.step(0)

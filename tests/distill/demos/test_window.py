@@ -45,7 +45,7 @@ def test_each_episode_is_saved_and_a_later_sitting_goes_on(play, tmp_path):
     assert (won.actions, won.player, won.solved) == ((2, 2, 1, 2, 2), "human", True)
     assert (given_up.actions, given_up.failure) == ((0, 3, 4, 5), "the player gave up")
     play(WIN)
-    assert [shown.seed for shown in distill.load_demonstrations(tmp_path / "mine")] == [0, 1, 2]
+    assert [demo.seed for demo in distill.load_demonstrations(tmp_path / "mine")] == [0, 1, 2]
 
 
 def test_an_episode_is_on_disk_before_the_next_key(play, tmp_path):

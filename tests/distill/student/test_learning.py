@@ -8,24 +8,26 @@ import numpy as np
 import pytest
 
 import distill
-from distill.demos.trajectories import Trajectories
+import nlrl
+from distill import Policy, evaluate
+from distill.augmentation.trajectories import Trajectories
+from distill.envs.gymnasium_env import GymnasiumEnv
+from distill.envs.levels import Level
+from distill.envs.vector import make_vector_env
 from distill.student import ppo
-from distill.student.acting import Choice, init_params
-from distill.student.evaluation import evaluate, evaluate_each
-from distill.student.network import Prediction, predict, remember
-from distill.student.policy import Policy
+from distill.student.acting import ActorOutput, Rollout, roll_out, start_actors
+from distill.student.cloning import stream_batches
+from distill.student.evaluation import evaluate_seeds
+from distill.student.network import remember
 from distill.student.rewards import discounted_returns
-from distill.student.rollout import Rollout, roll_out, start_actors
-from distill.student.streams import stream_unrolls
-from distill.student.together import for_each
-from distill.student.tuning import keep_best, start_tuning, tune_round
-from distill.world.choice import make_world
-from distill.world.hosted import HostedWorld
-from distill.world.levels import Level
+from distill.student.seeds import vmap_seeds
+from distill.student.training import Kept, init_params
 from nlrl.experiment.errors import UserError
 from tests.distill.conftest import DrawnEnv
+from tests.nlrl.helpers import Recurrent
 
 SMALL = distill.Settings(width=32, envs=16, unroll=16, minibatches=2, learning_rate=3e-3)
+AGENT = distill.make_student(SMALL.width)
 KEY = jax.random.key(0)
 LEVELS = [Level(seed) for seed in range(40)]
 ALL = np.arange(40, dtype=np.int32)
@@ -37,13 +39,17 @@ quickly_compiled = functools.partial(
 
 @pytest.fixture(scope="module")
 def params():
-    return init_params(KEY, SMALL.width, 7)
+    return init_params(AGENT, KEY, 7)
 
 
 @quickly_compiled
-def experience(params, world):
-    actors = start_actors(params, world, ALL, 8, KEY)
-    return roll_out(params, world, ALL, actors, 32, KEY)[1:]
+def experience(params, env):
+    actors = start_actors(AGENT, env, ALL, 8, KEY)
+    return actors.state.agent_state, *roll_out(AGENT, params, env, ALL, actors, 32, KEY)[1:]
+
+
+def acting_with(values):
+    return ActorOutput(None, nlrl.AgentOutput(None, values), None)
 
 
 def trajectories(lengths, sources, rewards):
@@ -62,9 +68,9 @@ def test_discounted_returns_stop_at_each_trajectory():
 
 def test_streams_hold_whole_trajectories_and_weigh_episodes_evenly():
     data = trajectories([3] * 5, [0, 1, 1, 1, 1], [0] * 15)
-    unrolls = stream_unrolls(data, length=100, size=4, discount=1, seed=0)
+    unrolls = stream_batches(data, distill.CloneSettings(unroll=100, clone_batch=4), seed=0)
     actions, is_first = np.concatenate(
-        [(u.actions, u.is_first) for u in (next(unrolls) for _ in range(9))], axis=1
+        [(u.actions, u.inputs.first) for u in (next(unrolls) for _ in range(9))], axis=1
     )
     np.testing.assert_array_equal(is_first, actions % 3 == 0)
     assert (np.diff(actions, axis=0)[is_first[1:] == 0] == 1).all()
@@ -83,13 +89,13 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not():
     values = np.tile(np.float32([1, 2, 4, 8])[:, None], 3)
     at_step_one = np.arange(4)[:, None] == 1
     rollout = Rollout(
-        choice=Choice(None, None, Prediction(None, values)),
+        acted=acting_with(values),
         reward=at_step_one * np.float32([0.7, 1, 0.1]),
         terminated=at_step_one & [True, False, True],
         truncated=at_step_one & [False, True, True],
         won=at_step_one & [True, False, True],
         earned=None,
-        is_real=np.arange(4)[:, None] != [2, 2, 2],
+        mask=np.arange(4)[:, None] != [2, 2, 2],
     )
     advantages = ppo.estimate_advantages(rollout, np.float32([6, 6, 6]), 0.5, 0.5)
     ended, cut_short = [-0.25, -1, 0, -5], [0.25, 1, 0, -5]
@@ -99,8 +105,8 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not():
 @pytest.mark.parametrize(("scale", "expected"), [(None, [0.001, 1]), (0.5, [0.0005, -1])])
 def test_only_a_win_on_minigrids_rewards_counts_as_one(scale, expected):
     ends, zeros = np.ones((1, 2), bool), np.zeros((1, 2), np.float32)
-    choice, rewards = Choice(None, None, Prediction(None, zeros)), np.float32([[0.001, -2]])
-    rollout = Rollout(choice, rewards, ends, ~ends, np.array([[False, True]]), ends, None)
+    acted, rewards = acting_with(zeros), np.float32([[0.001, -2]])
+    rollout = Rollout(acted, rewards, ends, ~ends, np.array([[False, True]]), ends, None)
     np.testing.assert_allclose(
         ppo.estimate_advantages(rollout, zeros[0], 1.0, 1.0, scale), [expected]
     )
@@ -111,59 +117,102 @@ def test_the_training_return_is_that_of_whole_episodes(params, drawn_task):
         observation, _, *ends = DrawnEnv.step(self, action)
         return observation, 1.0, *ends
 
-    world = make_world(drawn_task("##### #>..# #####", {"step": step}, max_steps=20), LEVELS)
-    state, returns = start_tuning(params), []
+    env = make_vector_env(drawn_task("##### #>..# #####", {"step": step}, max_steps=20), LEVELS)
+    state, returns = distill.init_ppo(AGENT, params, env, SMALL, KEY), []
     for until in 1, 2:  # Rounds of 16 steps.
-        state, metrics = tune_round(state, KEY, until, 2, world, ALL, SMALL, 0.01)
+        state, metrics = distill.ppo_round(
+            AGENT, state, env, SMALL, KEY, until=until, total=2, reward_scale=0.01
+        )
         returns.append(metrics["training_return"])
     np.testing.assert_equal(np.float32(returns), [np.nan, 20])
 
 
 def test_a_rollout_sees_the_last_observation_and_then_starts_again(params, drawn_task):
-    world = make_world(drawn_task("##### #>..# #...# #...# #####", max_steps=3), LEVELS)
-    rollout, _ = experience(params, world)
-    assert rollout.choice.percept.steps[:, 0].tolist() == [0, 1, 2, 3] * 8
+    env = make_vector_env(drawn_task("##### #>..# #...# #...# #####", max_steps=3), LEVELS)
+    _, rollout, _ = experience(params, env)
+    assert rollout.acted.inputs.first[:, 0].tolist() == [True, False, False, False] * 8
     assert rollout.truncated[:, 0].tolist() == [False, False, True, False] * 8
-    assert rollout.is_real[:, 0].tolist() == [True, True, True, False] * 8
+    assert rollout.mask[:, 0].tolist() == [True, True, True, False] * 8
 
 
 @quickly_compiled
-def kl_of_an_update(params, rollout, value, max_kl):
+def kl_of_an_update(params, state, rollout, value, max_kl):
     many_steps = {"max_kl": max_kl, "epochs": 30, "minibatches": 1, "clip": 10}
     settings = SimpleNamespace(**dataclasses.asdict(SMALL) | many_steps)
-    hidden = jnp.zeros((8, SMALL.width // 2))
-    batch = ppo.make_batch(rollout, value, hidden, settings)
-    learner, _ = ppo.ppo_update(start_tuning(params).learner, batch, 5e-3, KEY, settings)
-    _, new = predict(learner.params, hidden, rollout.choice.percept)
-    before, after = (jax.nn.softmax(each.logits) for each in (rollout.choice.prediction, new))
+    trajectory = state, rollout.acted.inputs, ppo.make_batch(rollout, value, settings)
+    learner = ppo.Learner(params, ppo.OPTIMIZER.init(params))
+    learner, _ = ppo.ppo_update(AGENT, learner, trajectory, 5e-3, KEY, settings)
+    _, new = AGENT.unroll(learner.params, state, rollout.acted.inputs)
+    before, after = (jax.nn.softmax(each.logits) for each in (rollout.acted.output, new))
     return jnp.sum(before * jnp.log(before / after), axis=-1).mean()
 
 
 @pytest.mark.parametrize(("max_kl", "least", "most"), [(0.01, 1e-4, 0.015), (100.0, 0.1, 100)])
 def test_an_update_stops_at_the_kl_limit(params, max_kl, least, most):
-    rollout, value = experience(params, make_world(distill.Task("Empty-Random-5x5"), LEVELS))
-    assert least < kl_of_an_update(params, rollout, value, max_kl) < most
+    played = experience(params, make_vector_env(distill.Task("Empty-Random-5x5"), LEVELS))
+    assert least < kl_of_an_update(params, *played, max_kl) < most
 
 
-def test_ppo_alone_finds_the_shortest_way(params):
-    world = make_world(distill.Task("Empty-5x5"), LEVELS)
-    members = [(start_tuning(params), KEY, 60)]
-    ((state, _),) = for_each(tune_round, members, 60, world, ALL, settings=SMALL)
-    assert evaluate(params, world, ALL, 0.25).mean() < 0.8
-    assert np.median(evaluate(state.learner.params, world, ALL, 0.25)) == pytest.approx(0.955)
+@pytest.mark.parametrize(
+    ("agent", "updates", "most_steps"), [(AGENT, 60, 5), (nlrl.Agent(Recurrent(7)), 100, 7)]
+)
+def test_ppo_alone_finds_a_short_way_to_a_goal_that_is_five_steps_off(agent, updates, most_steps):
+    env, params = make_vector_env("Empty-5x5", range(40)), init_params(agent, KEY, 7)
+    state = distill.init_ppo(agent, params, env, SMALL, KEY)
+    shared = {"env": env, "key": KEY, "until": updates, "total": updates}
+    ((state, _),) = vmap_seeds(
+        distill.ppo_round, [{"state": state}], shared, agent=agent, settings=SMALL
+    )
+    assert evaluate(agent, params, env, temperature=0.25).mean() < 0.8
+    assert (
+        np.median(evaluate(agent, state.learner.params, env, None, 0.25))
+        > 0.999 - 0.009 * most_steps
+    )
+
+
+def test_a_users_agent_is_cloned(taught):
+    agent, env = nlrl.Agent(Recurrent(7)), make_vector_env("Empty-5x5", range(40))
+    settings = distill.Settings(vary_paths=False, mirror=False, clone_updates=300, unroll=8)
+    data = distill.augment(taught("Empty-5x5", 1), settings)
+    params = distill.clone(agent, init_params(agent, KEY, 7), data, settings)
+    assert np.median(evaluate(agent, params, env)) == pytest.approx(0.955)
+
+
+def test_the_losses_on_worked_numbers():
+    # The new policy is (3/4, 1/4) and the old one even, so the ratios are 1.5 and 0.5.
+    output = nlrl.AgentOutput(np.log(np.tile([3.0, 1], (3, 1, 1))), np.ones((3, 1)))
+    columns = [0, 1, 0], [2.0, 1, 9], [0.0, 3, 9], [True, True, False]
+    batch = distill.PPOBatch(np.zeros((3, 1, 2)), *(np.array(x)[:, None] for x in columns))
+    loss, terms = distill.ppo_loss(output, batch, clip=0.2, value_cost=2, entropy_cost=0.5)
+    entropy = np.log(4) - 0.75 * np.log(3)
+    expected = (
+        -(1.2 * 2 + 0.5 * 1) / 2,
+        (1 + 4) / 2,
+        entropy,
+        np.log(2 / 1.5 * 2) / 2 - np.log(2) / 2,
+    )
+    assert [*terms, loss] == pytest.approx([*expected, -1.45 + 5 - entropy / 2], rel=1e-5)
+
+    masked = output._replace(action_mask=np.array([False, True]))
+    cross_entropy = -(2 * np.log(0.75) + np.log(0.25)) / 3 - 0.004 * np.log(0.25)
+    found = distill.cloning_loss(masked, batch.action, batch.value_target, value_cost=2)
+    assert found == pytest.approx(cross_entropy + 2 * (1 + 4 + 64) / 3)
+    with pytest.raises(ValueError, match="shape"):
+        distill.cloning_loss(output, batch.action[:2], batch.value_target, value_cost=2)
 
 
 def test_the_best_policy_outlives_a_collapse():
-    state = keep_best(start_tuning({"w": np.float32(1)}), 0.6)
-    collapsed = state._replace(learner=state.learner._replace(params={"w": np.float32(2)}))
-    assert keep_best(collapsed, 0.0).best_params == {"w": 1}
-    assert keep_best(collapsed, 0.7).best_params == {"w": 2}
+    kept = Kept("clone", "clone").after_validating("good", 0.6)
+    assert kept.after_validating("collapsed", 0.0) == ("clone", "good", 0.6)
+    assert kept.after_validating("better", 0.7) == ("clone", "better", 0.7)
 
 
-def test_both_worlds_and_the_policy_object_play_the_same_episodes(params):
-    task, policy = distill.Task("LavaGapS5"), Policy(params, 0.5)
-    returns = evaluate(params, make_world(task, LEVELS), ALL, 0.5)
-    np.testing.assert_array_equal(returns, evaluate(params, HostedWorld(task, LEVELS), ALL, 0.5))
+def test_both_simulators_and_the_policy_object_play_the_same_episodes(params):
+    task, policy = distill.Task("LavaGapS5"), Policy(AGENT, params, 0.5)
+    returns = evaluate(AGENT, params, make_vector_env(task, LEVELS), ALL, 0.5)
+    np.testing.assert_array_equal(
+        returns, evaluate(AGENT, params, GymnasiumEnv(task, LEVELS), ALL, 0.5)
+    )
     assert len(set(returns.tolist())) > 2
 
     env = task.make_env()
@@ -177,12 +226,12 @@ def test_both_worlds_and_the_policy_object_play_the_same_episodes(params):
 
 
 def test_a_step_limit_leaves_out_later_levels_and_cuts_no_episode_short(params):
-    world, levels = make_world(distill.Task("LavaGapS5"), LEVELS), np.tile(ALL, 5)
-    whole = evaluate(params, world, levels, 0.5)
-    ((limited, _),) = evaluate_each([params], world, levels, 0.5, step_limit=500)
+    env, levels = make_vector_env(distill.Task("LavaGapS5"), LEVELS), np.tile(ALL, 5)
+    whole = evaluate(AGENT, params, env, levels, 0.5)
+    ((limited, _),) = evaluate_seeds(AGENT, [params], env, levels, 0.5, step_limit=500)
     assert 32 < len(limited) < len(whole) == 200
     np.testing.assert_array_equal(limited, whole[: len(limited)])
-    np.testing.assert_array_equal(evaluate(params, world, levels[:3], 0.5), whole[:3])
+    np.testing.assert_array_equal(evaluate(AGENT, params, env, levels[:3], 0.5), whole[:3])
 
 
 @pytest.mark.parametrize(
@@ -195,6 +244,6 @@ def test_a_step_limit_leaves_out_later_levels_and_cuts_no_episode_short(params):
     ],
 )
 def test_a_policy_says_what_it_expected(params, observation, error, message):
-    policy = Policy(params, 0.5)
+    policy = Policy(AGENT, params, 0.5)
     with pytest.raises(error, match=message):
         policy.act(observation, policy.initial_state())

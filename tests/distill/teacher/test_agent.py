@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from minigrid.core.world_object import Key
 
 import distill
-from distill.teacher.errands import read_errands
-from distill.teacher.memory import Map, Pose
+from distill.demos.maps import Map, Pose
+from distill.envs import cells
+from distill.teacher.agent import Decision, GaveUp, Waypoint
 from distill.teacher.paths import find_path, walking_costs
-from distill.teacher.questions import Decision, GaveUp, Waypoint
-from distill.world import cells
+from distill.teacher.scripted import read_errands
 
 
 class Puppet:

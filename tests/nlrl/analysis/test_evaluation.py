@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 import nlrl
-from nlrl.analysis.evaluation import play_games
+from nlrl.analysis.evaluation import play_episodes
 from nlrl.envs.pool import TimeStep
 from nlrl.impala.actor import make_actors
 from tests.nlrl.helpers import Tiny, tiny_settings
@@ -19,9 +19,9 @@ def pool_of_lengths(lengths):
     def receive():
         step = next(clock) % (lengths + 1)
         frame = np.zeros((len(lengths), 1, 1), np.uint8)
-        return TimeStep(frame, 3.0 * (step > 0), step == 0, *[step == lengths] * 2, step > 0)
+        return TimeStep(frame, 3.0 * (step > 0), step == 0, step == lengths, step > 0)
 
-    shape = {"size": len(lengths), "num_actions": 2, "frame_shape": (1, 1)}
+    shape = {"size": len(lengths), "num_actions": 2, "observation_shape": (1, 1)}
     return SimpleNamespace(receive=receive, send=lambda _: None, render=lambda: 0, **shape)
 
 
@@ -30,7 +30,7 @@ def test_each_emulator_plays_its_share_so_short_games_are_not_favoured():
     keys = jax.random.split(jax.random.key(0), 3)
     (actor,) = make_actors(Tiny(), params, [pool_of_lengths(np.array([4, 1, 20]))], keys)
     pictures = []
-    assert sorted(play_games(actor, params, 7, pictures)) == [3, 3, 12, 12, 12, 60, 60]
+    assert sorted(play_episodes(actor, params, 7, pictures)) == [3, 3, 12, 12, 12, 60, 60]
     assert len(pictures) == 5
 
 

@@ -9,8 +9,8 @@ import scipy.special
 from PIL import Image
 
 import nlrl
-from nlrl.analysis.explain.explanation import play_moments
-from nlrl.networks import arithmetic
+from nlrl.analysis.explanation import play_moments
+from nlrl.networks import precision
 from tests.nlrl.helpers import Tiny, random_frames, random_params, tiny_settings
 
 
@@ -56,7 +56,7 @@ def test_wrong_arguments_fail_at_the_call(shape, actions, message):
 
 
 def test_attention_is_the_softmax_of_equation_6_from_the_cell_that_holds_the_pixel(monkeypatch):
-    monkeypatch.setattr(arithmetic, "_PIECE_PIXELS", 1)
+    monkeypatch.setattr(precision, "_MICROBATCH_PIXELS", 1)
     frames = random_frames(2, 8, 12, 12)
     params = random_params(BlockOverPatches(), frames)
     x, block = patches(np.float64(frames)), params["params"]["block"]

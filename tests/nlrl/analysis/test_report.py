@@ -4,12 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 
 import nlrl
-from nlrl.analysis.report.curves import moving_average, read_curve
+from nlrl.analysis.outcomes import moving_average, read_curve
 from nlrl.cli import main
 from nlrl.experiment.run_folder import write_settings
 

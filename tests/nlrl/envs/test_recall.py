@@ -10,12 +10,12 @@ def test_only_the_fifth_to_eighth_newest_frames_tell_the_answer():
         for step in range(8):
             seen = pool.receive()
             assert (seen.first.all(), seen.last.any(), seen.reward.any()) == (step == 0, 0, 0)
-            shown.append(seen.frame)
+            shown.append(seen.observation)
             on_the_right = np.sum(shown[:4], axis=0)[:, :, 6:].any(axis=(1, 2))
             wrong = np.arange(200) < 50
             pool.send(on_the_right ^ wrong)
         end = pool.receive()
-        assert (end.last & end.game_over).all()
+        assert (end.last & end.terminal).all()
         np.testing.assert_array_equal(end.reward, ~wrong)
         pool.send(np.zeros(200, int))
 

@@ -1,7 +1,6 @@
 import pytest
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from nlrl import Settings, SweepSettings, UserError
 from nlrl.experiment.settings import find_preset, load_settings, settings_as_dict
@@ -62,7 +61,7 @@ def test_flags_win_over_the_file(tmp_path):
         ("train:\n  seed: 1", "Unknown setting 'train'"),
         ("seed: {a: 1}", "do not nest"),
         ("game: 'Pon", "not valid YAML: line 1"),
-        ("batch_size: 1M", "need 1000000 games; the limit is 16384"),
+        ("batch_size: 1M", "need 1000000 environments; the limit is 16384"),
         ("", "one `name: value` line"),
         ("- seed", "one `name: value` line"),
         ("seed: !!python/object/apply:os.getpid []", "seed: .*integer"),

@@ -1,7 +1,8 @@
 """What each process of `test_hosts` runs: one update from a fixed batch, then a short run."""
 
-import argparse
+import sys
 from pathlib import Path
+from typing import Annotated
 
 import flax.linen as nn
 import jax
@@ -10,11 +11,11 @@ import numpy as np
 import nlrl
 from nlrl.experiment.checkpoints import Checkpoints
 from nlrl.experiment.cluster import Cluster
-from nlrl.experiment.command_line import add_settings_flags, settings_from_flags
+from nlrl.experiment.command_line import Flags, flags_for, run_command, settings_from_flags
 from nlrl.experiment.hosts import is_leader, joined
 from nlrl.impala.learner import make_optimizer
-from nlrl.impala.placement import COPIED, SPLIT, across_hosts, make_mesh, on_this_host, place
-from nlrl.networks.stages import Downsample
+from nlrl.impala.sharding import REPLICATED, SHARDED, across_hosts, make_mesh, on_this_host, shard
+from nlrl.networks.layers import Downsample
 from tests.nlrl.helpers import Tiny, random_params, random_unroll, tiny_settings
 
 MINE = Tiny()
@@ -40,8 +41,8 @@ def update_and_train(out):
     params = random_params(Small(), whole.frames[:, :8])
     state = nlrl.TrainState(params, make_optimizer(settings(1)).init(params), np.int32(0))
     inputs = [
-        across_hosts(place(tree, mesh, spec), mesh, spec)
-        for tree, spec in [(state, COPIED), (own, SPLIT)]
+        across_hosts(shard(tree, mesh, spec), mesh, spec)
+        for tree, spec in [(state, REPLICATED), (own, SHARDED)]
     ]
     state, metrics = on_this_host(nlrl.make_learner_step(Small(), settings(1), mesh)(*inputs), mesh)
     update = {"params": state.params, "metrics": metrics, "devices": mesh.size}
@@ -51,10 +52,10 @@ def update_and_train(out):
     return update
 
 
+def main(out: Path, /, flags: Annotated[Flags, flags_for(Cluster)]):
+    with joined(settings_from_flags(Cluster, flags)):
+        update_and_train(out)
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("out", type=Path)
-    add_settings_flags(parser, Cluster, config=False)
-    arguments = parser.parse_args()
-    with joined(settings_from_flags(Cluster, arguments)):
-        update_and_train(arguments.out)
+    sys.exit(run_command(main, None))

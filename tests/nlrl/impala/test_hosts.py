@@ -20,7 +20,7 @@ from nlrl.experiment import hosts
 from nlrl.experiment.checkpoints import Checkpoints
 from nlrl.experiment.cluster import Cluster
 from nlrl.experiment.metrics import read_metrics
-from nlrl.impala import placement, runs
+from nlrl.impala import runs, sharding
 from tests.nlrl.impala import one_host
 from tests.paths import ROOT
 
@@ -154,9 +154,9 @@ def test_slurm_is_consulted_only_when_asked_and_loopback_stays_private(monkeypat
 def test_the_default_layout_uses_every_device_that_the_batch_allows(
     monkeypatch, hosts, devices, batch_size, used
 ):
-    for module in placement, runs:
+    for module in sharding, runs:
         monkeypatch.setattr(module, "usable_devices", lambda: [[None] * devices] * hosts)
     monkeypatch.setattr(jax, "process_count", lambda: hosts)
-    monkeypatch.setattr(placement, "_mesh_of", len)
+    monkeypatch.setattr(sharding, "_mesh_of", len)
     layout = runs.choose_layout(nlrl.Settings(batch_size=batch_size))
-    assert placement.make_mesh(batch_size, layout.envs // layout.pools) == used
+    assert sharding.make_mesh(batch_size, layout.envs // layout.pools) == used

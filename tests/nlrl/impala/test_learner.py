@@ -6,8 +6,8 @@ import pytest
 
 import nlrl
 from nlrl.impala.learner import learner_step, loss_and_gradient, make_optimizer
-from nlrl.networks import arithmetic
-from tests.nlrl.helpers import Tiny, random_params, random_unroll, tiny_settings
+from nlrl.networks import precision
+from tests.nlrl.helpers import Recurrent, Tiny, random_params, random_unroll, tiny_settings
 
 
 def test_the_optimizer_is_tensorflow_1s_rmsprop_with_clipping_and_a_falling_rate():
@@ -66,8 +66,8 @@ def test_pieces_of_a_batch_add_up_to_the_whole(monkeypatch):
     params = random_params(network, unroll.frames[:, :8])
     results = []
     for size in 4, 1:
-        monkeypatch.setattr(arithmetic, "_PIECE_PIXELS", size * unroll.frames[0].size)
-        assert arithmetic.piece_size(unroll.frames.shape) == size
+        monkeypatch.setattr(precision, "_MICROBATCH_PIXELS", size * (unroll.frames[0].size + 7))
+        assert precision.microbatch_size(unroll.frames) == size
         results.append(jax.jit(lambda *a: loss_and_gradient(network, settings, *a))(params, unroll))
     chex.assert_trees_all_close(*results, rtol=1e-4, atol=1e-5)
 
@@ -87,8 +87,12 @@ def test_a_step_lowers_the_loss_and_reuses_the_states_memory():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"frames": np.zeros((4, 9, 6, 6), np.uint8)}, r"8 frames, frames must .*\(4, 13, 6, 6"),
-        ({"rewards": np.zeros((5, 4))}, r"rewards must have the shape \(4, 5\), not \(5, 4\)"),
+        (
+            {"frames": np.zeros((4, 9, 6, 6), np.uint8)},
+            r"13 observations, .* frames must start with \(4, 13\)",
+        ),
+        ({"rewards": np.zeros((5, 4))}, r"rewards must start with \(4, 5\), not be \(5, 4\)"),
+        ({"state": np.zeros((3, 2))}, r"state must start with \(4,\)"),
         ({"actions": np.zeros(20, int)}, r"actions of shape \[B, T\]"),
         ({"first": np.zeros((4, 13), int)}, "bool `first`"),
     ],
@@ -100,3 +104,18 @@ def test_a_wrong_unroll_is_refused_at_the_call(change, message):
         nlrl.make_learner_step(Tiny(), settings)(
             state, random_unroll(settings, 8)._replace(**change)
         )
+
+
+@pytest.mark.parametrize("network", [Tiny(), Recurrent()])
+def test_burn_in_gives_the_gradient_of_the_state_that_it_leads_to(network):
+    agent, settings = nlrl.as_agent(network), tiny_settings()
+    whole = random_unroll(settings, 8)
+    params = nlrl.init_state(network, settings, jax.random.key(0), (6, 6)).params
+    state, step = agent.initial_state(whole.frames[:, 0]), jax.jit(agent.step)
+    for t in range(7):
+        inputs = nlrl.AgentInput(whole.frames[:, t], whole.first[:, t], np.full(4, -1))
+        state, _ = step(params, state, inputs)
+    late = whole._replace(frames=whole.frames[:, 7:], first=whole.first[:, 7:], state=state)
+    gradient = jax.jit(loss_and_gradient, static_argnums=(0, 1))
+    results = [gradient(network, settings, params, unroll) for unroll in (whole, late)]
+    chex.assert_trees_all_close(*results, rtol=1e-4, atol=1e-5)

@@ -1,7 +1,9 @@
 """A counting game, in which every frame and reward says where it came from."""
 
 import itertools
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import chex
 import flax.linen as nn
@@ -11,11 +13,10 @@ import pytest
 
 import nlrl
 from nlrl.envs.pool import TimeStep
-from nlrl.impala.learner import loss_and_gradient
+from nlrl.impala.learner import agent_inputs, loss_and_gradient
 from nlrl.impala.loop import ActorLearner
-from nlrl.networks import arithmetic
-from nlrl.networks.actor_critic import unroll_network
-from tests.nlrl.helpers import Tiny
+from nlrl.networks import precision
+from tests.nlrl.helpers import Recurrent, Tiny
 
 LIFE_LOST_AT, LAST = 3, 6
 GAME_OVER, TIME_LIMIT = 0, 1
@@ -24,23 +25,21 @@ GAME_OVER, TIME_LIMIT = 0, 1
 class CountingPool:
     """Shows (step, game). Action a on step t earns 10 t + a + 1. Odd games end by time limit."""
 
-    num_actions, frame_shape = 3, (1, 2)
+    num_actions, observation_shape = 3, (1, 2)
 
-    def __init__(self, games, log=None, delay=lambda: 0):
+    def __init__(self, games, delay=lambda: 0):
         self.games, self.size = np.array(games), len(games)
         self.step, self.reward = 0, np.zeros(self.size, np.float32)
-        self.log, self.delay = [] if log is None else log, delay
+        self.delay = delay
 
     def receive(self):
         time.sleep(self.delay())
-        self.log.append(("receive", self))
         at = [np.full(self.size, self.step == step) for step in (0, LAST, LIFE_LOST_AT)]
         frame = np.uint8([[[self.step, game]] for game in self.games])
         game_over = at[1] & (self.games % 2 == GAME_OVER)
-        return TimeStep(frame, self.reward, at[0], at[1], game_over, at[2])
+        return TimeStep(frame, self.reward, at[0], at[1], game_over | at[2])
 
     def send(self, actions):
-        self.log.append(("send", self))
         self.reward = np.float32(10 * self.step + actions + 1) * (self.step != LAST)
         self.step = (self.step + 1) % (LAST + 1)
 
@@ -90,7 +89,7 @@ def test_each_action_is_paired_with_its_own_reward_and_no_step_is_skipped():
     for index, unroll in enumerate(unrolls_learned(loop, 8)):
         round_, pool = divmod(index, 2)
         steps = (5 * round_ + np.arange(5)) % (LAST + 1)
-        seen = unroll.frames[:, 3:-1, 0]
+        seen = unroll.frames[:, :-1, 0]
         np.testing.assert_array_equal(seen[..., 0], [steps, steps])
         np.testing.assert_array_equal(seen[:, 0, 1], pools[pool].games)
         expected = (10 * steps + unroll.actions + 1) * (steps != LAST)
@@ -98,14 +97,22 @@ def test_each_action_is_paired_with_its_own_reward_and_no_step_is_skipped():
         assert len(np.unique(unroll.actions)) > 1
 
 
-def test_the_learner_sees_the_observations_that_the_actor_saw(monkeypatch):
-    monkeypatch.setattr(arithmetic, "_PIECE_PIXELS", 16)  # The actor, too, works in pieces.
-    network = Tiny(3, num_frames=8)
+@pytest.mark.parametrize("network", [Tiny(3), nlrl.make_network("3d", 3), Recurrent(3)])
+def test_from_the_stored_state_the_learner_gets_the_policy_that_acted(monkeypatch, network):
+    monkeypatch.setattr(precision, "_MICROBATCH_PIXELS", 16)  # The actor, too, has microbatches.
     loop, _ = make_loop(network, [CountingPool([0, 1])], unroll_length=5, learning_rate=1e-30)
+    along = jax.jit(nlrl.as_agent(network).unroll)
     for unroll in unrolls_learned(loop, 4):
-        logits, _ = unroll_network(network, loop.state.params, unroll.frames, unroll.first)
-        taken = np.take_along_axis(jax.nn.log_softmax(logits[:, :-1]), unroll.actions[..., None], 2)
-        np.testing.assert_allclose(unroll.log_probs, taken[..., 0], atol=1e-6)
+        logits = along(loop.state.params, unroll.state, agent_inputs(unroll))[1].logits[:-1]
+        taken = np.take_along_axis(jax.nn.log_softmax(logits), unroll.actions.T[..., None], 2)
+        np.testing.assert_allclose(unroll.log_probs.T, taken[..., 0], atol=1e-6)
+
+
+def test_a_batch_holds_each_frame_of_its_stacks_once():
+    loop, _ = make_loop(Tiny(3, num_frames=4), [CountingPool([0, 1])], unroll_length=3)
+    _, unroll = unrolls_learned(loop, 2)
+    held = [x[0, :, 0, 0].tolist() for x in jax.tree.leaves(unroll) if x.dtype == np.uint8]
+    assert held == [[3, 4, 5, 6], [0, 1, 2]]
 
 
 def test_the_reset_step_adds_nothing_to_the_gradient(one_game_each):
@@ -136,18 +143,45 @@ def test_learning_clips_rewards_and_scores_do_not():
     assert update.scores == list((10 * np.arange(LAST) + clipped.actions[:, :LAST] + 1).sum(1))
 
 
-def test_the_cut_at_a_lost_life_can_be_turned_off():
-    loop, _ = make_loop(Table(), [CountingPool([0, 1])], cut_at_lost_life=False)
-    (unroll,) = unrolls_learned(loop, 1)
-    np.testing.assert_allclose(unroll.discounts[:, LIFE_LOST_AT - 1], 0.99)
+class BackgroundPool(CountingPool):
+    """It steps on a thread of its own, and no step can end until the test lets it."""
+
+    def __init__(self, games, threads):
+        super().__init__(games)
+        self.threads, self.stepping, self.may_end = threads, None, threading.Semaphore(0)
+
+    def send(self, actions):
+        def step():
+            assert self.may_end.acquire(timeout=60)
+            CountingPool.send(self, actions)
+
+        self.stepping = self.threads.submit(step)
+
+    def receive(self):
+        if self.stepping:
+            self.may_end.release()
+            self.stepping.result()
+        return super().receive()
+
+    @property
+    def is_busy(self):
+        return self.stepping is not None and not self.stepping.done()
 
 
-def test_the_other_pools_play_during_every_inference_and_all_during_every_update():
-    log = []
-    loop, _ = make_loop(Tiny(3), [CountingPool([i, i + 1], log) for i in (0, 2, 4)])
-    for _ in itertools.islice(loop, 6):
-        assert [event for event, _ in log] == ["receive", "send"] * (len(log) // 2)
-        assert len({pool for _, pool in log[-6:]}) == 3
+def test_the_other_pools_are_mid_step_during_every_inference_and_all_during_every_update():
+    def noting_busy_pools(function, counts):
+        return lambda *a: counts.append(sum(pool.is_busy for pool in pools)) or function(*a)
+
+    with ThreadPoolExecutor(3) as threads:
+        pools, acting, learning = [BackgroundPool([i, i + 1], threads) for i in (0, 2, 4)], [], []
+        loop, _ = make_loop(Tiny(3), pools)
+        loop.learn = noting_busy_pools(loop.learn, learning)
+        for actor in loop._actors:
+            actor.act = noting_busy_pools(actor.act, acting)
+        list(itertools.islice(loop, 6))
+        for pool in pools:
+            pool.may_end.release()
+    assert (acting[:2], set(acting[2:]), learning) == ([0, 1], {2}, [3] * 6)
 
 
 def test_the_policy_lag_is_fixed():

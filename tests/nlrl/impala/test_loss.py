@@ -2,8 +2,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from nlrl import Settings, Unroll, vtrace_loss
 

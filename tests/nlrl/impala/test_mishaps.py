@@ -15,8 +15,8 @@ import nlrl
 from nlrl.experiment.errors import Interrupted
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.run_folder import RunFolder
-from nlrl.impala.report import Reporter
-from tests.kills import killed_afterwards
+from nlrl.impala.training import ProgressBar
+from tests.kills import killed_afterwards, saving_in
 from tests.nlrl.helpers import Tiny, tiny_settings
 
 
@@ -32,7 +32,7 @@ def assert_finishes_with_each_row_once(folder, updates):
 
 
 def test_twenty_kills_at_random_moments(tmp_path, monkeypatch):
-    is_saving = (tmp_path / "checkpoints" / "partial").exists
+    is_saving = saving_in(tmp_path)
     moments, mid_checkpoint, updates = random.Random(0), 0, 1000
     for kill in range(20):
         rows = len(read_metrics(tmp_path)) + moments.randint(1, 2)
@@ -46,7 +46,7 @@ def test_twenty_kills_at_random_moments(tmp_path, monkeypatch):
     assert mid_checkpoint
 
     saved = RunFolder(tmp_path).checkpoints.latest_step()
-    monkeypatch.setattr(Reporter, "report", stop_after(Reporter.report))
+    monkeypatch.setattr(ProgressBar, "update", stop_after(ProgressBar.update))
     with pytest.raises(Interrupted):
         train(tmp_path, updates)
     frames = [row["frames"] for row in read_metrics(tmp_path)]
@@ -66,20 +66,15 @@ def stop_after(function):
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(tmp_path, monkeypatch):
-    def sync_with_little_room(descriptor):
-        if os.fstat(descriptor).st_size > 5000:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
+@pytest.mark.parametrize(("is_finished", "place"), [(False, "checkpoints"), (True, "")])
+def test_a_checkpoint_that_does_not_fit_leaves_the_one_before(tmp_path, is_finished, place):
     train(tmp_path, 2)
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", sync_with_little_room)
-        with pytest.raises(nlrl.UserError, match="checkpoints: No space left"):
-            train(tmp_path, 4)
+    if not is_finished:  # Otherwise it is the copy of the finished run that does not fit.
+        (tmp_path / "result.json").unlink()
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
     try:
-        with pytest.raises(nlrl.UserError, match=r"Cannot write in .*checkpoints: File too large"):
+        with pytest.raises(nlrl.UserError, match=f"Cannot write in .*{place}: File too large"):
             train(tmp_path, 4)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

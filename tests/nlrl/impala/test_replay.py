@@ -3,14 +3,14 @@ import numpy as np
 import pytest
 
 from nlrl import Unroll
-from nlrl.impala.replay import add_batch, empty_replay, sample_batches
+from nlrl.impala.learner import add_batch, empty_replay, sample_batches
 
 ROWS, CAPACITY = 3, 4
 
 
 def batch(number):
     """Each field of an unroll says which batch and row it is from."""
-    return Unroll(*np.tile(10 * number + np.arange(ROWS)[:, None], (6, 1, 2)))
+    return Unroll(*np.tile(10 * number + np.arange(ROWS)[:, None], (8, 1, 2)))
 
 
 @pytest.mark.parametrize(("added", "held"), [(1, [1]), (3, [1, 2, 3]), (10, [7, 8, 9, 10])])

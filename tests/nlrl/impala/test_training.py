@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import nlrl
+from nlrl.envs import games
 from nlrl.envs.recall import RecallPool
 from nlrl.experiment.errors import Interrupted
 from nlrl.experiment.metrics import read_metrics
@@ -146,8 +147,16 @@ def test_parameters_that_are_not_finite_are_never_saved(tmp_path):
 
 
 def test_a_network_with_the_wrong_outputs_is_refused(tmp_path):
-    with pytest.raises(nlrl.UserError, match=r"2 actions.*\(\(4, 2\), \(4,\)\), not \(\(4, 5\)"):
+    with pytest.raises(nlrl.UserError, match="has 2 actions, and the network 5"):
         train(tmp_path, network=Tiny(5))
+
+    class NoValue(nn.Module):
+        @nn.compact
+        def __call__(self, frames):
+            return Tiny()(frames)[0]
+
+    with pytest.raises(nlrl.UserError, match=r"logits \[4, actions\] and values \[4\], not \(4, 2"):
+        train(tmp_path, network=NoValue())
     assert train(tmp_path, 1, seed=1)["frames"] == 80
 
 
@@ -207,3 +216,18 @@ def test_bfloat16_trains_on_a_cpu(tmp_path):
     agent = nlrl.load_agent(tmp_path)
     assert (agent.network.dtype, agent.frames) == (jnp.bfloat16, 160)
     assert {leaf.dtype for leaf in jax.tree.leaves(agent.params)} == {jnp.dtype("float32")}
+
+
+def test_a_built_in_network_trains_on_colour_images(tmp_path, monkeypatch):
+    class Colour(RecallPool):
+        observation_shape = 12, 12, 3
+
+        def receive(self):
+            grey = super().receive()
+            return grey._replace(observation=grey.observation[..., None] // np.uint8([1, 2, 3]))
+
+    monkeypatch.setitem(games.BUILT_IN, "Colour", Colour)
+    settings = tiny_settings(2, game="colour", network="shallow", normalize_frames=True)
+    nlrl.train(settings, tmp_path, quiet=True)
+    means = nlrl.load_agent(tmp_path).params["frame_statistics"]["frame_norm"]["mean"].sum((0, 1))
+    np.testing.assert_allclose(means / means[0], np.array([255, 127, 85]) / 255, rtol=1e-4)

@@ -3,11 +3,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+import pytest
+from hypothesis import example, given, settings, strategies as st
 
+from nlrl import Conv3D
 from nlrl.networks.convolution import convolve, convolve_patches, max_pool, on_images, to_patches
-from nlrl.networks.stages import Downsample
+from nlrl.networks.layers import Downsample
 from tests.nlrl.helpers import random_params
 
 sides = st.integers(1, 9)
@@ -81,3 +82,13 @@ def test_with_differences_the_kernel_reads_the_changes_and_then_the_newest_frame
     )
     found = jax.jit(Downsample(3, newest_weight=0.25).apply)(params, x)
     np.testing.assert_allclose(found, jax.jit(Downsample(3).apply)(params, changes), atol=1e-5)
+
+
+@pytest.mark.parametrize("frames", [1, 2, 3])
+def test_conv_3d_equals_flaxs_native_one(frames):
+    x = np.random.default_rng(0).normal(size=(2, 6, 7, 5, 3)).astype(np.float32)
+    ours, native = Conv3D(4, frames=frames), nn.Conv(4, (frames, 3, 3), (frames, 1, 1))
+    params = random_params(native, x)
+    np.testing.assert_allclose(jax.jit(ours.apply)(params, x), native.apply(params, x), atol=1e-4)
+    with pytest.raises(ValueError, match=f"a multiple of {frames}"):
+        ours.apply(params, x[0])

@@ -1,32 +1,31 @@
 import itertools
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import distill
 from benchmarks.tokens import count_pieces
-from distill.teacher.game import Game
-from distill.teacher.llm.description import Chart, rectangles
-from distill.teacher.llm.texts import fill
-from distill.teacher.picture import TILE_PIXELS, UNSEEN_COLOUR, WAYPOINT_COLOUR, Scene, draw
+from distill.demos.maps import TILE_PIXELS, UNSEEN_COLOUR, WAYPOINT_COLOUR, Scene, draw
+from distill.demos.recording import Recording
+from distill.teacher.llm.description import MapText, rectangles
+from distill.teacher.llm.dialogue import fill
 
 ROOM = "###### #>.k.# #....# ######"
 SWITCHES = ("border_points", "compress", "citations", "overlay", "relative_positions", "interrupt")
 
 
 @pytest.fixture
-def chart(drawn_task):
+def map_text(drawn_task):
     def after(*actions, **switches):
-        game = Game(drawn_task(ROOM), 0)
-        game.act_all(actions)
-        return Chart(game.map, distill.Settings(**switches))
+        recording = Recording(drawn_task(ROOM), 0)
+        recording.act_all(actions)
+        return MapText(recording.map, distill.Settings(**switches))
 
     return after
 
 
-def test_a_worked_description(chart):
-    assert str(chart()).splitlines() == [
+def test_a_worked_description(map_text):
+    assert str(map_text()).splitlines() == [
         "empty: (0,-3)-(1,-3) (0,-1)-(1,0) (1,-2)",
         "wall: (-1,-4)-(-1,0) (0,-4)-(2,-4) (2,-3)-(2,0)",
         "blue key: (0,-2)",
@@ -34,12 +33,12 @@ def test_a_worked_description(chart):
     ]
 
 
-def test_each_switch_of_the_description(chart):
-    assert "border" not in str(chart(border_points=False))
-    assert "border points: (0,0) (1,0)" in str(chart(compress=False))
-    assert "blue key" in str(chart(0, 0))
-    assert "blue key" not in str(chart(0, 0, overlay=False))
-    moved = chart(2, 1, relative_positions=False)
+def test_each_switch_of_the_description(map_text):
+    assert "border" not in str(map_text(border_points=False))
+    assert "border points: (0,0) (1,0)" in str(map_text(compress=False))
+    assert "blue key" in str(map_text(0, 0))
+    assert "blue key" not in str(map_text(0, 0, overlay=False))
+    moved = map_text(2, 1, relative_positions=False)
     assert "blue key: (-1,0)" in str(moved)
     assert moved.point(-1, 0) == (0, -2)
 
@@ -70,21 +69,23 @@ def test_rectangles_hold_each_point_once(points):
         ("(1,0)", False),
     ],
 )
-def test_a_citation_is_checked_against_the_map(chart, citation, is_true):
-    assert chart().bears_out(citation, (1, 0)) == is_true
+def test_a_citation_is_checked_against_the_map(map_text, citation, is_true):
+    assert map_text().bears_out(citation, (1, 0)) == is_true
 
 
 @pytest.mark.parametrize("name", ["DoorKey-16x16", "MultiRoom-N6", "LockedRoom"])
 def test_compression_halves_the_description(taught, name):
-    game = Game(distill.Task(name), 0)
-    game.act_all(taught(name, 4)[0].actions)
-    short, long = (Chart(game.map, distill.Settings(compress=flag)) for flag in (True, False))
+    recording = Recording(distill.Task(name), 0)
+    recording.act_all(taught(name, 4)[0].actions)
+    short, long = (
+        MapText(recording.map, distill.Settings(compress=flag)) for flag in (True, False)
+    )
     assert count_pieces(str(short)) < count_pieces(str(long)) / 2
 
 
 def test_the_picture_masks_the_unseen_and_rings_the_waypoint(drawn_task):
-    game = Game(drawn_task("####### #>.D.G# #######"), 0)
-    picture = draw(Scene.of(game.map, waypoint=(0, -1)))
+    recording = Recording(drawn_task("####### #>.D.G# #######"), 0)
+    picture = draw(Scene.of(recording.map, waypoint=(0, -1)))
 
     def tile(x, y):  # The map spans (-1, -2) to (1, 0), and the margin is one cell.
         top, left = (y + 3) * TILE_PIXELS, (x + 2) * TILE_PIXELS

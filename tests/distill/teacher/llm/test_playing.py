@@ -4,11 +4,10 @@ import json
 import time
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import distill
-from distill.teacher.demonstration import Usage
+from distill.demos.demonstration import Usage
 from distill.teacher.llm import providers
 from distill.teacher.llm.calls import Reply
 from nlrl.experiment.errors import UserError
@@ -26,8 +25,8 @@ def play(server, api, drawn_task):
         settings = distill.Settings(**given | changes)
         teacher = distill.ModelTeacher(distill.connect(settings), settings)
         task = distill.Task(task) if task else drawn_task(ROOMS)
-        shown = distill.play_episode(task, seed, teacher, interrupt=settings.interrupt)
-        return shown.model_copy(update={"usage": teacher.dialogue.usage})
+        demo = distill.play_episode(task, seed, teacher, interrupt=settings.interrupt)
+        return demo.model_copy(update={"usage": teacher.dialogue.usage})
 
     return episode
 
@@ -52,10 +51,10 @@ def cited(x, y, citation):
 @pytest.mark.parametrize("name", ["DoorKey-16x16", "MultiRoom-N6", "LockedRoom"])
 def test_the_prompts_hold_all_that_is_needed(play, server, name):
     episodes = [play(name, seed) for seed in range(3)]
-    assert all(shown.solved and shown.player == "test-server" for shown in episodes)
+    assert all(demo.solved and demo.player == "test-server" for demo in episodes)
     assert not any("could not be used" in call.prompt for call in server.calls)
     calls = len(server.calls)
-    assert Usage.total([shown.usage for shown in episodes]) == Usage(
+    assert Usage.total([demo.usage for demo in episodes]) == Usage(
         calls=calls, input_tokens=100 * calls, cached_tokens=60 * calls, output_tokens=10 * calls
     )
 
@@ -145,8 +144,8 @@ def test_a_locked_door_needs_its_key(play, server, drawn_task):
     toggle = {"reasoning": "", "interaction": "toggle", "subgoal": "open it"}
     knock = {"reasoning": "", "x": 0, "y": -1, "arrive": "interact"}
     server.script = lambda call: {1: None, 2: knock}.get(len(server.calls), toggle)
-    shown = play(drawn_task("##### #>LG# #####").id, citations=False)
-    assert "the door needs the blue key, and the agent has nothing" in shown.failure
+    demo = play(drawn_task("##### #>LG# #####").id, citations=False)
+    assert "the door needs the blue key, and the agent has nothing" in demo.failure
 
 
 def test_a_reply_in_a_code_fence_and_other_letters_is_used(play, server):
@@ -167,9 +166,9 @@ def test_a_reply_in_a_code_fence_and_other_letters_is_used(play, server):
 )
 def test_a_model_that_cannot_answer_fails_its_episode(play, server, said, calls, failure):
     server.script = lambda call: said
-    shown = play()
-    assert failure in shown.failure
-    assert (shown.actions, shown.episode_return, len(server.calls)) == ((), 0, calls)
+    demo = play()
+    assert failure in demo.failure
+    assert (demo.actions, demo.episode_return, len(server.calls)) == ((), 0, calls)
 
 
 @pytest.mark.parametrize("api", ["anthropic"])
@@ -331,7 +330,7 @@ def test_no_reply_breaks_the_agent(name, texts, overlay):
     settings = distill.Settings(citations=False, overlay=overlay, max_calls=10, tries=9)
     teacher = distill.ModelTeacher(lambda _: Reply(text=next(replies), usage=Usage()), settings)
     task = distill.Task(name)
-    shown = distill.play_episode(task, 0, teacher)
+    demo = distill.play_episode(task, 0, teacher)
     env = task.make_env()
     env.reset(seed=0)
-    assert sum(env.step(action)[1] for action in shown.actions) == shown.episode_return
+    assert sum(env.step(action)[1] for action in demo.actions) == demo.episode_return

@@ -1,0 +1,1 @@
+"""From a few demonstrations to many trajectories: waypoints, path variants and symmetries."""

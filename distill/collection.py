@@ -1,0 +1,184 @@
+"""Fills a run's demonstration file: the teacher plays what is missing, or infers its waypoints."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+
+from distill.augmentation.waypoints import infer_waypoints, infer_with_model, lacks_waypoints
+from distill.demos.demonstration import Demonstration, Usage, unplayed
+from distill.demos.file import save_demonstrations
+from distill.envs.tasks import Task, teaching_seeds
+from distill.settings import DEMOS_FILE, Settings
+from distill.teacher.agent import play_episode
+from distill.teacher.llm.calls import Model
+from distill.teacher.llm.dialogue import Dialogue
+from distill.teacher.llm.page import PAGES_FOLDER, write_page
+from distill.teacher.llm.providers import connect
+from distill.teacher.llm.store import REPLIES_FOLDER, NotAsked, ReplyStore
+from distill.teacher.llm.teacher import ModelTeacher
+from distill.teacher.scripted import ScriptedTeacher
+from nlrl.experiment.progress import ProgressBar, Timer
+from nlrl.experiment.reports import print_table
+from nlrl.experiment.signals import StopRequest
+
+Job = int | Demonstration
+"""A seed to play, or an episode that needs waypoints."""
+
+
+class WorkerPool:
+    """Whatever stops it, the calls that are under way are finished and stored in `folder`."""
+
+    def __init__(
+        self, task: Task, settings: Settings, folder: Path, show: Callable[[Usage], None]
+    ) -> None:
+        self._task, self._settings, self._folder, self._show = task, settings, folder, show
+        self._store = ReplyStore(folder / REPLIES_FOLDER, connect(settings), settings)
+
+    def do(self, jobs: Mapping[int, Job], keep: Callable[[int, Demonstration], None]) -> None:
+        """Hands each job's number and episode to `keep`, in order."""
+        pool, halted = ThreadPoolExecutor(self._settings.concurrency), self._store.halted
+        with StopRequest(then=halted.set):
+            try:
+                futures = {n: pool.submit(self._try, n, job) for n, job in jobs.items()}
+                for number, future in futures.items():
+                    if (demo := self._outcome(future)) is None:
+                        break
+                    keep(number, demo)
+            except Exception:
+                halted.set()
+                wait(futures.values())
+                raise
+            finally:
+                halted.set()
+                pool.shutdown(wait=False)  # A second Ctrl-C waits for no call.
+            for future in futures.values():
+                self._outcome(future)  # Raises the fault that halted the others.
+
+    def _outcome(self, future: Future) -> Demonstration | None:
+        while not future.done():
+            wait([future], timeout=0.2)
+            self._show(self._store.spent)
+        return future.result()
+
+    def _try(self, number: int, job: Job) -> Demonstration | None:
+        finished = (
+            self._store.find_episode(number, self._task.id, job) if isinstance(job, int) else None
+        )
+        try:
+            demo, dialogue = self._work(job, self._store.for_episode(number, may_ask=not finished))
+            demo = demo.model_copy(update={"usage": dialogue.usage})
+            if isinstance(job, int):
+                self._store.keep_episode(number, demo)
+            write_page(self._folder / PAGES_FOLDER / f"{number:03}.html", demo, dialogue.exchanges)
+        except NotAsked:
+            return finished
+        except BaseException:
+            self._store.halted.set()
+            raise
+        return demo
+
+    def _work(self, job: Job, model: Model) -> tuple[Demonstration, Dialogue]:
+        if isinstance(job, Demonstration):
+            whole_map = dataclasses.replace(self._settings, overlay=True, relative_positions=True)
+            dialogue = Dialogue(model, whole_map)
+            return infer_with_model(job, self._task, dialogue, whole_map), dialogue
+        teacher = ModelTeacher(model, self._settings)
+        demo = play_episode(self._task, job, teacher, interrupt=self._settings.interrupt)
+        return demo, teacher.dialogue
+
+
+# A crash loses nothing in between: rules give the same episodes again, and replies are stored.
+_SECONDS_BETWEEN_SAVES = 1
+
+
+def unfinished(episodes: list[Demonstration], task: Task, settings: Settings) -> dict[int, Job]:
+    """What the teacher has still to play or to read, by the episode's number."""
+    if settings.demos:
+        return {number: demo for number, demo in enumerate(episodes) if lacks_waypoints(demo)}
+    if len(episodes) >= settings.episodes:
+        return {}
+    return {**unplayed(teaching_seeds(task, settings), episodes)}
+
+
+def complete(
+    episodes: list[Demonstration], task: Task, settings: Settings, folder: Path, quiet: bool
+) -> None:
+    """Finishes `episodes` in place, and keeps the file in `folder` up with them."""
+    if not (jobs := unfinished(episodes, task, settings)):
+        return
+    is_scripted = settings.teacher == "scripted"
+    title = f"{settings.teacher if is_scripted else settings.model_name} teacher"
+    try:
+        with ProgressBar("waypoints" if settings.demos else title, len(jobs), quiet=quiet) as bar:
+            keeper = _Keeper(episodes, folder / DEMOS_FILE, bar, replaces=bool(settings.demos))
+            try:
+                if is_scripted:
+                    for number, job in jobs.items():
+                        keeper.keep(number, _by_rule(task, job, settings))
+                else:
+                    WorkerPool(task, settings, folder, keeper.show).do(jobs, keeper.keep)
+            finally:
+                keeper.save()
+    finally:
+        if not quiet:
+            print_costs(episodes)
+
+
+def _by_rule(task: Task, job: Job, settings: Settings) -> Demonstration:
+    if isinstance(job, Demonstration):
+        return infer_waypoints(job, task)
+    return play_episode(task, job, ScriptedTeacher(), interrupt=settings.interrupt)
+
+
+class _Keeper:
+    def __init__(
+        self, episodes: list[Demonstration], path: Path, bar: ProgressBar, replaces: bool
+    ) -> None:
+        self._episodes, self._path, self._bar, self._replaces = episodes, path, bar, replaces
+        self._done = self._solved = self._saved = 0
+        self._timer = Timer(_SECONDS_BETWEEN_SAVES)
+
+    def keep(self, number: int, demo: Demonstration) -> None:
+        self._episodes[number : number + self._replaces] = [demo]
+        self._done, self._solved = self._done + 1, self._solved + demo.solved
+        self.show()
+        if self._timer.is_due():
+            self.save()
+
+    def show(self, spent: Usage | None = None) -> None:
+        cost = f", {spent.calls:,} calls, {spent.tokens:,} tokens" if spent else ""
+        self._bar.update(self._done, f"{self._solved} solved{cost}")
+
+    def save(self) -> None:
+        if self._saved < self._done:
+            save_demonstrations(self._path, self._episodes)
+            self._saved = self._done
+
+
+_TITLES = ("Calls", "Tokens in", "Cached", "Tokens out")
+
+
+def total_usage(episodes: Sequence[Demonstration]) -> Usage | None:
+    """None if no model took part."""
+    paid = [demo.usage for demo in episodes if demo.usage]
+    return Usage.total(paid) if paid else None
+
+
+def print_costs(episodes: Sequence[Demonstration]) -> None:
+    """A row for each episode that a model took part in, then why any of them failed."""
+    if (total := total_usage(episodes)) is None:
+        return
+    rows = [
+        {"Episode": number, "Return": f"{demo.episode_return:.3f}", **_cells(demo.usage)}
+        for number, demo in enumerate(episodes)
+        if demo.usage
+    ]
+    print_table([*rows, {"Episode": "all", **_cells(total)}])
+    for number, demo in enumerate(episodes):
+        if demo.usage and demo.failure:
+            print(f"Episode {number}: {demo.failure}")
+
+
+def _cells(usage: Usage) -> dict[str, object]:
+    return {title: f"{count:,}" for title, (_, count) in zip(_TITLES, usage, strict=True)}

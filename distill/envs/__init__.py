@@ -1,0 +1,1 @@
+"""MiniGrid as batches of environments: jitted, or through Gymnasium behind one interface."""

@@ -1,0 +1,213 @@
+"""The landmark student's input, from one agent's observations and actions. Nothing is learned.
+
+Ten layouts are too few to learn dead reckoning from. So this keeps a trail of where the agent has
+been, and for each of a few sorts of thing, where the nearest one was last seen. It reads the view,
+the mission and the agent's own actions, and knows nothing of any task.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from distill.envs import cells
+from distill.envs.cells import colour_of, kind_of, view_offsets
+from distill.envs.interface import Observation
+from distill.envs.missions import MAX_MENTIONS
+from distill.envs.rules import interact, position_at, turn
+
+_SIZE = 32  # The trail wraps round, so cells this far apart share a count.
+
+
+class Trail(NamedTuple):
+    x: jax.Array
+    y: jax.Array
+    direction: jax.Array
+    visits: jax.Array
+    """uint8 `[_SIZE * _SIZE]`: the actions taken on each cell, up to 255."""
+
+
+def _visit(trail: Trail) -> Trail:
+    is_here = jnp.arange(_SIZE**2) == _index(trail, 0, 0)
+    return trail._replace(visits=trail.visits + (is_here & (trail.visits < 255)))
+
+
+def visits_at(trail: Trail, ahead: np.ndarray | int, right: np.ndarray | int) -> jax.Array:
+    """uint8: the actions taken on the cells so far `ahead` of the agent, and to its `right`."""
+    return trail.visits[_index(trail, ahead, right)]
+
+
+def _index(trail: Trail, ahead: np.ndarray | int, right: np.ndarray | int) -> jax.Array:
+    x, y = position_at(trail, ahead, right)
+    return (y & _SIZE - 1) * _SIZE + (x & _SIZE - 1)
+
+
+_KINDS = (cells.GOAL, *cells.ITEMS, *cells.DOORS)
+_LOCKED_DOOR = _KINDS.index(cells.LOCKED_DOOR)
+NUM_SORTS = len(_KINDS) + MAX_MENTIONS + 2
+
+
+class Landmarks(NamedTuple):
+    """One landmark of each sort. All fields are int32 `[NUM_SORTS]`."""
+
+    code: jax.Array
+    """The cell as it was last seen, or `UNSEEN` if no such thing is known."""
+    ahead: jax.Array
+    right: jax.Array
+
+
+def _move(marks: Landmarks, action: jax.Array, advanced: jax.Array) -> Landmarks:
+    """The same places, after the agent has turned or, if `advanced`, stepped forward."""
+    turned = (action == cells.RIGHT).astype(int) - (action == cells.LEFT)
+    return marks._replace(
+        ahead=jnp.where(turned == 0, marks.ahead - advanced, turned * marks.right),
+        right=jnp.where(turned == 0, marks.right, -turned * marks.ahead),
+    )
+
+
+def _look(marks: Landmarks, observation: Observation) -> Landmarks:
+    """Takes the nearest thing of each sort in view, and forgets those that are seen to be gone."""
+    size = len(observation.view)
+    ahead, right = (offsets.ravel() for offsets in view_offsets(size))
+    distance = np.abs(ahead) + np.abs(right)
+    order = np.argsort(distance, kind="stable")[1:]  # Nearest first, without the agent's own cell.
+    ahead, right, codes = ahead[order], right[order], observation.view.ravel()[order]
+
+    matches = _match_sorts(marks, observation, codes)
+    ranks = np.arange(len(order) + 1, dtype=np.min_scalar_type(len(order)))  # Bytes are quickest.
+    nearest = jnp.min(jnp.where(matches, ranks[:-1], ranks[-1]), axis=1).astype(int)
+    in_view = Landmarks(
+        *(jnp.asarray(x, int).at[nearest].get(mode="clip") for x in (codes, ahead, right))
+    )
+    code = jnp.where(_is_in_view(marks, observation.view), cells.UNSEEN, marks.code)
+    remembered = marks._replace(code=code)
+    return jax.tree.map(lambda a, b: jnp.where(nearest < len(order), a, b), in_view, remembered)
+
+
+def _is_in_view(marks: Landmarks, view: jax.Array) -> jax.Array:
+    column, row = marks.right + len(view) // 2, len(view) - 1 - marks.ahead
+    there = view.at[column, row].get(
+        mode="fill", fill_value=cells.UNSEEN, wrap_negative_indices=False
+    )
+    return (there != cells.UNSEEN) & ((marks.ahead != 0) | (marks.right != 0))
+
+
+def _match_sorts(marks: Landmarks, observation: Observation, codes: jax.Array) -> jax.Array:
+    """bool `[NUM_SORTS, cells]`. The sorts are each kind of object, each thing that the mission
+    names, the locked door of the colour in hand, and the key of the locked door's colour."""
+    view, mission = observation
+    held, lock = view[len(view) // 2, -1].astype(int), marks.code[_LOCKED_DOOR]
+    kinds = [1 << np.array(_KINDS), mission.kinds, 1 << np.array([cells.LOCKED_DOOR, cells.KEY])]
+    paired = jnp.stack([(held != cells.EMPTY) << colour_of(held), (lock != 0) << colour_of(lock)])
+    colours: list[ArrayLike] = [np.full(len(_KINDS), 0xFF), mission.colours, paired]
+    has_kind = jnp.concatenate(kinds)[:, None] >> kind_of(codes)
+    has_colour = jnp.concatenate(colours)[:, None] >> colour_of(codes)
+    return has_kind & has_colour & 1 == 1
+
+
+# Each sort of a task's own object shows as a pair of planes that nothing else lights together.
+_PLANES = (
+    (cells.UNSEEN,),
+    (cells.WALL, cells.OWN_OBSTACLE, cells.OWN_WALL),
+    (cells.LAVA, cells.OWN_FLOOR, cells.OWN_ITEM),
+    (*cells.SHUT_DOORS, cells.OWN_FLOOR, cells.OWN_WALL),
+    (*cells.ITEMS, cells.OWN_ITEM, cells.OWN_OBSTACLE),
+)
+_PLANE_BITS = np.array([sum(1 << kind for kind in kinds) for kinds in _PLANES])
+_THRESHOLDS = (0, 1, 3)  # Beside, near, and out of a sideways view.
+
+
+class FeatureState(NamedTuple):
+    """What the agent has kept of its episode so far."""
+
+    landmarks: Landmarks
+    trail: Trail
+    can_advance: jax.Array
+    """bool: whether the cell in front could be entered, when it was last seen."""
+
+
+class Features(NamedTuple):
+    """The network's input."""
+
+    vector: jax.Array
+    """float32 `[..., F]`."""
+    action_mask: jax.Array
+    """bool `[..., NUM_ACTIONS]`: false where, by the base rules, an action would change nothing."""
+    visits: jax.Array
+    """uint8 `[...]`: the actions taken before on this cell."""
+
+
+def initial_features() -> FeatureState:
+    """The state before an episode."""
+    trail = Trail._make([*jnp.zeros(3, jnp.int32), jnp.zeros(_SIZE**2, jnp.uint8)])
+    return FeatureState(Landmarks(*jnp.zeros((3, NUM_SORTS), jnp.int32)), trail, jnp.bool(False))
+
+
+@jax.jit
+def extract_features(
+    state: FeatureState, observation: Observation, prev_action: jax.Array
+) -> tuple[FeatureState, Features]:
+    """Takes in `observation`, to which `prev_action` has led."""
+    (marks, trail, _), view = follow(state, prev_action), observation.view
+    marks = _look(marks, observation)
+    parts = [
+        _PLANE_BITS[:, None] >> cells.kind_of(view.ravel()) & 1 == 1,
+        visits_at(trail, *view_offsets(len(view))) > 0,
+        *_describe(_held(view)),
+        *_describe(_front(view)),
+        *_locate(marks, view),
+        jnp.arange(cells.NUM_ACTIONS) == prev_action,
+    ]
+    flags = jnp.concatenate([part.ravel() for part in parts])
+    vector = jnp.concatenate([flags, observation.mission.sketch], dtype=jnp.float32)
+    state = FeatureState(marks, _visit(trail), cells.is_any(_front(view), cells.ENTERABLE))
+    return state, Features(vector, ~_changes_nothing(view), visits_at(trail, 0, 0))
+
+
+def follow(state: FeatureState, action: jax.Array) -> FeatureState:
+    """Dead reckoning through one action."""
+    advanced, trail = (action == cells.FORWARD) & state.can_advance, state.trail
+    trail = Trail(*position_at(trail, advanced), turn(trail.direction, action), trail.visits)
+    return state._replace(landmarks=_move(state.landmarks, action, advanced), trail=trail)
+
+
+def _changes_nothing(view: jax.Array) -> jax.Array:
+    actions, front = jnp.arange(cells.NUM_ACTIONS), _front(view).astype(jnp.uint16)
+    new_front, _ = interact(actions, front, _held(view).astype(jnp.uint16))
+    is_interaction = (actions >= cells.PICK_UP) & (actions <= cells.TOGGLE)
+    is_bump = (actions == cells.FORWARD) & ~cells.is_any(front, cells.ENTERABLE)
+    is_by_base_rules = ~cells.is_any(front, cells.OWN) & ~cells.is_any(_held(view), cells.OWN)
+    return is_bump | (is_interaction & is_by_base_rules & (new_front == front))
+
+
+def _held(view: jax.Array) -> jax.Array:
+    return view[len(view) // 2, -1]
+
+
+def _front(view: jax.Array) -> jax.Array:
+    return view[len(view) // 2, -2]
+
+
+def _describe(code: jax.Array) -> list[jax.Array]:
+    is_coloured = cells.is_any(code, (*cells.ITEMS, *cells.DOORS, cells.FLOOR, *cells.OWN))
+    return [
+        jnp.arange(cells.NUM_KINDS) == cells.kind_of(code),
+        (jnp.arange(len(cells.COLOURS)) == cells.colour_of(code)) & is_coloured,
+    ]
+
+
+def _locate(marks: Landmarks, view: jax.Array) -> list[jax.Array]:
+    """Coarse yes-or-no facts about each landmark, which carry over between layouts."""
+    ahead, right = marks.ahead, marks.right
+    facts = [
+        _is_in_view(marks, view),
+        ahead == 0,
+        right == 0,
+        (right == 0) & (ahead == 1),
+        cells.is_any(marks.code, cells.SHUT_DOORS),
+        *(offset > limit for offset in (ahead, -ahead, right, -right) for limit in _THRESHOLDS),
+    ]
+    is_known = marks.code != cells.UNSEEN
+    return [is_known, jnp.stack(facts) & is_known]

@@ -1,1 +1,0 @@
-"""MiniGrid tasks as batches of environments that step inside `jit`."""

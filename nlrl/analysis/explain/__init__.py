@@ -1,1 +1,0 @@
-"""What an agent looks at: sensitivity and attention."""

@@ -1,0 +1,115 @@
+"""Where an agent looks. Both maps are pure, and work under `jit` and `vmap`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict
+from jax import Array
+
+from nlrl.networks.actor_critic import ActorCritic
+from nlrl.networks.non_local import NonLocalBlock
+from nlrl.networks.precision import map_microbatches
+
+
+def sensitivity_map(network: nn.Module, params: Any, frames: Array, actions: Array) -> Array:
+    """Equation 9: the ReLU of the gradient of each action's logit with respect to its frames.
+
+    The map is float32, shaped like `frames`, and in logits for each grey level.
+
+    Args:
+        network: A Flax module that reads frame stacks.
+        params: Its variables.
+        frames: `[B, K, H, W]`, from 0 to 255.
+        actions: int `[B]`.
+    """
+    frames, actions = jnp.asarray(frames), jnp.asarray(actions)
+    num_actions = _logits.eval_shape(network.apply, params, frames).shape[-1]
+    if actions.shape != frames.shape[:1] or not jnp.issubdtype(actions.dtype, jnp.integer):
+        raise ValueError(
+            f"Expected integer actions of shape {frames.shape[:1]}, one for each observation, "
+            f"not {actions.dtype} of shape {actions.shape}."
+        )
+    if not isinstance(actions, jax.core.Tracer) and not np.isin(actions, range(num_actions)).all():
+        raise ValueError(f"Actions must be from 0 to {num_actions - 1}, not {actions}.")
+    return _sensitivity(network.apply, isinstance(network, ActorCritic), params, frames, actions)
+
+
+def likeliest_actions(network: nn.Module, params: Any, frames: Array) -> Array:
+    """int `[B]`, for `frames` `[B, K, H, W]`."""
+    return _logits(network.apply, params, frames).argmax(-1)
+
+
+def attention_map(
+    network: nn.Module, params: Any, frames: Array, position: tuple[int, int, int]
+) -> Array:
+    """The weights that the first non-local block gives from `position` to every other.
+
+    The map is `[B, k, h, w]` on the block's coarser grid, and sums to 1 for each observation.
+
+    Args:
+        network: A Flax module that reads frame stacks, and has a `NonLocalBlock`.
+        params: Its variables.
+        frames: `[B, K, H, W]`, from 0 to 255.
+        position: A (frame, row, column) of `frames`.
+    """
+    sizes = jnp.shape(frames)[1:]
+    if (
+        len(position) != len(sizes)
+        or not (np.clip(position, 0, np.array(sizes) - 1) == position).all()
+    ):
+        raise ValueError(f"The position must be a (frame, row, column) in {sizes}, not {position}.")
+    return _attention(network.apply, params, frames, tuple(position))
+
+
+@partial(jax.jit, static_argnums=0)
+def _logits(apply: Callable, params: Any, frames: Array) -> Array:
+    return map_microbatches(lambda microbatch: apply(params, microbatch)[0], frames)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _sensitivity(
+    apply: Callable, is_ours: bool, params: Any, frames: Array, actions: Array
+) -> Array:
+    @jax.grad
+    def gradient(pixels: Array, actions: Array) -> Array:
+        logits = apply(params, pixels)[0]
+        return jnp.take_along_axis(logits, actions[:, None], axis=1).sum()
+
+    # Flax's own convolutions have very slow gradients inside a loop on CPU; ours do not.
+    compute = partial(map_microbatches, gradient) if is_ours else gradient
+    return nn.relu(compute(frames.astype(jnp.float32), actions))
+
+
+@partial(jax.jit, static_argnums=(0, 3))
+def _attention(apply: Callable, params: Any, frames: Array, position: tuple[int, ...]) -> Array:
+    def weights(microbatch: Array) -> Array:
+        theta, phi, grid = _block_embeddings(apply, params, microbatch)
+        cell = [
+            at * n // size for at, n, size in zip(position, grid, microbatch.shape[1:], strict=True)
+        ]
+        query = theta[:, np.ravel_multi_index(cell, grid)]
+        scores = jnp.einsum("bc,bpc->bp", query, phi, preferred_element_type=jnp.float32)
+        return nn.softmax(scores).reshape(-1, *grid)
+
+    return map_microbatches(weights, frames)
+
+
+def _block_embeddings(
+    apply: Callable, params: Any, frames: Array
+) -> tuple[Array, Array, tuple[int, ...]]:
+    """θ and φ, `[B, positions, C]` each, and the (time, height, width) of those positions."""
+
+    def in_block(module: nn.Module, _method: str) -> bool:
+        return isinstance(module, NonLocalBlock) or isinstance(module.parent, NonLocalBlock)
+
+    _, captured = apply(params, frames, capture_intermediates=in_block, mutable="intermediates")
+    outputs = {path[:-1]: calls[0] for path, calls in flatten_dict(captured).items()}
+    block = next((path[:-1] for path in outputs if path[-1] == "theta"), None)
+    if block is None or outputs[block].ndim not in (4, 5):
+        raise ValueError("The network has no NonLocalBlock over [B, (time,) height, width, C].")
+    return outputs[*block, "theta"], outputs[*block, "phi"], (1, *outputs[block].shape[1:-1])[-3:]

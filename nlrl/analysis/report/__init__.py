@@ -1,1 +1,0 @@
-"""The score table and learning curves of a folder of runs."""

@@ -1,0 +1,84 @@
+"""A network as an agent. A feed-forward one gets a stack of frames for its state."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from nlrl.experiment.agent import Agent, AgentInput, AgentOutput, Params, checked_output
+from nlrl.networks.actor_critic import ActorCritic, frames_seen
+from nlrl.networks.history import along_unroll
+from nlrl.networks.precision import map_microbatches
+
+Network = nn.Module | Agent
+
+
+class Frames(NamedTuple):
+    """Consecutive frames, oldest first. Each is held once, however many stacks it is in."""
+
+    pixels: Array
+    """`[B, L, ...]`."""
+    first: Array
+    """bool `[B, L]`: the frame starts an episode, and stands in for those before it."""
+
+
+class FrameStackAgent(Agent):
+    """An agent whose state is the K - 1 frames before the newest.
+
+    Args:
+        network: A Flax module from uint8 `[B, K, ...]`, oldest first, to logits `[B, A]` and values
+            `[B]`. K is its `num_frames`, or else 8.
+    """
+
+    def init(self, key: Array, inputs: AgentInput) -> Params:
+        stacks = jnp.repeat(inputs.observation[:, None], frames_seen(self.network), axis=1)
+        return self.network.init(key, stacks)
+
+    def initial_state(self, observation: Array) -> Frames:
+        pixels = jnp.repeat(observation[:, None], frames_seen(self.network) - 1, axis=1)
+        return Frames(pixels, jnp.ones(pixels.shape[:2], bool))
+
+    def step(self, params: Params, state: Frames, inputs: AgentInput) -> tuple[Frames, AgentOutput]:
+        frames = extend(state, inputs.observation[:, None], inputs.first[:, None])
+        output = map_microbatches(lambda x: self._apply(params, x), self._stacks(frames)[:, 0])
+        return jax.tree.map(lambda x: x[:, 1:], frames), output
+
+    def unroll(
+        self, params: Params, state: Frames, inputs: AgentInput
+    ) -> tuple[Frames, AgentOutput]:
+        length, size = inputs.first.shape
+        frames = extend(state, inputs.observation.swapaxes(0, 1), inputs.first.T)
+        if isinstance(self.network, ActorCritic):  # It computes once what its stacks share.
+            output: Any = self.network.apply(params, *frames, method=ActorCritic.unroll)
+        else:
+            flat = self._apply(params, lax.collapse(self._stacks(frames), 0, 2))
+            output = jax.tree.map(lambda x: x.reshape(size, length, *x.shape[1:]), flat)
+        output = jax.tree.map(lambda x: x.swapaxes(0, 1), AgentOutput(*output))
+        return jax.tree.map(lambda x: x[:, length:], frames), output
+
+    def _stacks(self, frames: Frames) -> Array:
+        return along_unroll(frames.pixels, frames_seen(self.network), first=frames.first)
+
+    def _apply(self, params: Params, stacks: Array) -> AgentOutput:
+        return checked_output(self.network.apply(params, stacks), len(stacks))
+
+
+def extend(frames: Frames, pixels: Array, first: Array) -> Frames:
+    """`frames`, and then those of `pixels` `[B, T, ...]` and `first` `[B, T]`."""
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), frames, Frames(pixels, first))
+
+
+def as_agent(network: Network) -> Agent:
+    """The agent that the trainer makes of `network`.
+
+    Args:
+        network: An `Agent`; a Flax module with an `initial_state` method, which `Agent` takes; or
+            any other Flax module, which `FrameStackAgent` takes.
+    """
+    if isinstance(network, Agent):
+        return network
+    if not isinstance(network, nn.Module):
+        raise TypeError(f"Expected a Flax module or an nlrl.Agent, not {network!r:.60}.")
+    return (Agent if hasattr(network, "initial_state") else FrameStackAgent)(network)
