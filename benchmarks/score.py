@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
-from nlrl.envs.episodes import match_game
 from pydantic import Field, PositiveFloat
 
 from benchmarks import harness, output
 from benchmarks.harness import Measurement
 from benchmarks.terminal import Terminal
 from nlrl.analysis.outcomes import moving_average
+from nlrl.envs.games import match_game
 from nlrl.experiment.figures import add_legend, make_panels, save_figure
 from nlrl.experiment.files import read_json
 from nlrl.experiment.metrics import read_metrics

@@ -32,6 +32,8 @@ _STAGE_HELP = {
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 _Folder = Annotated[Positional[Path | None], arg(metavar="DIR", help="The run's folder.")]
 _Out = Annotated[Path | None, arg(metavar="DIR", help="Another way to give DIR.")]
+_RunFlags = Annotated[Flags, flags_for(Settings, files=True)]
+_CompareFlags = Annotated[Flags, flags_for(CompareSettings, files=True)]
 _DemosOut = Annotated[Path, arg(help="The file to add to, or a folder for demos.jsonl.")]
 
 
@@ -45,11 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return run_command(commands, argv, prog="distill", description=about)
 
 
-def _run(
-    flags: Annotated[Flags, flags_for(Settings, files=True)],
-    folder: _Folder = None,
-    out: _Out = None,
-) -> None:
+def _run(flags: _RunFlags, folder: _Folder = None, out: _Out = None) -> None:
     """Do every stage: collect, augment, train and evaluate. Run it again to resume."""
     out, settings = _either(folder, out), _trusted_settings(Settings, flags)
     from distill import pipeline, report
@@ -103,11 +101,7 @@ def _evaluate(
     report.print_summary(pipeline.evaluate_run(out, in_gymnasium=gymnasium))
 
 
-def _compare(
-    flags: Annotated[Flags, flags_for(CompareSettings, files=True)],
-    folder: _Folder = None,
-    out: _Out = None,
-) -> None:
+def _compare(flags: _CompareFlags, folder: _Folder = None, out: _Out = None) -> None:
     """Train with and without cloning and augmentation, over seeds, and draw the curves."""
     out, settings = _either(folder, out), _trusted_settings(CompareSettings, flags)
     from distill.comparison import report, running

@@ -12,8 +12,7 @@ from distill.envs.tasks import Task, teaching_seeds
 from distill.settings import DEMOS_FILE, Settings
 from distill.teacher.agent import play_episode
 from distill.teacher.llm.calls import Model
-from distill.teacher.llm.dialogue import Dialogue
-from distill.teacher.llm.page import PAGES_FOLDER, write_page
+from distill.teacher.llm.dialogue import PAGES_FOLDER, Dialogue, write_page
 from distill.teacher.llm.providers import connect
 from distill.teacher.llm.store import REPLIES_FOLDER, NotAsked, ReplyStore
 from distill.teacher.llm.teacher import ModelTeacher
@@ -24,6 +23,11 @@ from nlrl.experiment.signals import StopRequest
 
 Job = int | Demonstration
 """A seed to play, or an episode that needs waypoints."""
+
+# A crash loses nothing in between: rules give the same episodes again, and replies are stored.
+_SECONDS_BETWEEN_SAVES = 1
+
+_TITLES = ("Calls", "Tokens in", "Cached", "Tokens out")
 
 
 class WorkerPool:
@@ -88,10 +92,6 @@ class WorkerPool:
         return demo, teacher.dialogue
 
 
-# A crash loses nothing in between: rules give the same episodes again, and replies are stored.
-_SECONDS_BETWEEN_SAVES = 1
-
-
 def unfinished(episodes: list[Demonstration], task: Task, settings: Settings) -> dict[int, Job]:
     """What the teacher has still to play or to read, by the episode's number."""
     if settings.demos:
@@ -154,9 +154,6 @@ class _Keeper:
         if self._saved < self._done:
             save_demonstrations(self._path, self._episodes)
             self._saved = self._done
-
-
-_TITLES = ("Calls", "Tokens in", "Cached", "Tokens out")
 
 
 def total_usage(episodes: Sequence[Demonstration]) -> Usage | None:

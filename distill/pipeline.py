@@ -17,13 +17,7 @@ from distill.demos.file import (
 )
 from distill.envs.tasks import Task, find_task_id, teaching_seeds
 from distill.envs.vector import TaskEnvs, make_vector_env
-from distill.settings import (
-    DEMOS_FILE,
-    STAGES,
-    LimitSettings,
-    Settings,
-    settings_from_stage,
-)
+from distill.settings import DEMOS_FILE, STAGES, LimitSettings, Settings, settings_from_stage
 from distill.stages import TRAJECTORIES_FILE, Run
 from distill.student.policy import CLONE_FILE, POLICY_FILE
 from distill.teacher.llm.providers import connect
@@ -64,8 +58,7 @@ def running(
     require_type(settings, Settings)
     enable_compilation_cache()
     settings, task, given = prepare(settings, out)
-    stored = _stored_settings(out)
-    if stored:
+    if stored := _stored_settings(out):
         settings = with_stored_budget(settings, RunFolder(out).config_file)
     limits = _changed_limits(out, settings, stored)
     # The episodes themselves are compared, so their file may move.
@@ -92,7 +85,11 @@ def prepare(settings: Settings, out: Path) -> tuple[Settings, Task, list[Demonst
     """The settings as a run stores them, their task, and the demonstrations that they give."""
     named = Task(settings.task) if settings.task else None  # First, as it may import a module.
     given = _given_demonstrations(settings, out)
-    task = _choose_task(named, given, settings)
+    if not named and not given:
+        raise UserError("Name a task, such as --task MiniGrid-DoorKey-16x16-v0, or give --demos.")
+    task = named or Task(given[0].task)
+    if given and given[0].task != task.id:
+        raise UserError(f"{settings.demos} holds episodes of {given[0].task}, not of {task.id}.")
     _check_count(given, settings, out)
     return _spelt_out(settings, task, given), task, given
 
@@ -161,21 +158,9 @@ def _store_episodes(out: Path, stored: Settings) -> None:
     store = ReplyStore(out / REPLIES_FOLDER, connect(stored), stored)
     seeds = teaching_seeds(Task(stored.task), stored)
     for demo in load_demonstrations(out / DEMOS_FILE):
-        if (
-            demo.usage
-            and demo.seed in seeds
-            and not store.find_episode(seeds.index(demo.seed), demo.task, demo.seed)
-        ):
-            store.keep_episode(seeds.index(demo.seed), demo)
-
-
-def _choose_task(named: Task | None, given: Sequence[Demonstration], settings: Settings) -> Task:
-    if not named and not given:
-        raise UserError("Name a task, such as --task MiniGrid-DoorKey-16x16-v0, or give --demos.")
-    task = named or Task(given[0].task)
-    if given and given[0].task != task.id:
-        raise UserError(f"{settings.demos} holds episodes of {given[0].task}, not of {task.id}.")
-    return task
+        number = seeds.index(demo.seed) if demo.usage and demo.seed in seeds else None
+        if number is not None and not store.find_episode(number, demo.task, demo.seed):
+            store.keep_episode(number, demo)
 
 
 def _spelt_out(settings: Settings, task: Task, given: Sequence[Demonstration]) -> Settings:
@@ -205,15 +190,9 @@ def _still_open(out: Path) -> list[str]:
 def _changed_limits(out: Path, settings: Settings, stored: Settings | None) -> list[str]:
     """Until augmentation, a model's episodes can be played again from its stored replies."""
     is_open = "trajectories" in _still_open(out) and not settings.demos
-    if not (
-        stored and is_open and stored.teacher != "scripted" and (out / REPLIES_FOLDER).exists()
-    ):
-        return []
-    return [
-        name
-        for name in ("episodes", *names_of(LimitSettings))
-        if getattr(stored, name) != getattr(settings, name)
-    ]
+    has_replies = stored and stored.teacher != "scripted" and (out / REPLIES_FOLDER).exists()
+    limits = ["episodes", *names_of(LimitSettings)] if is_open and has_replies else []
+    return [name for name in limits if getattr(stored, name) != getattr(settings, name)]
 
 
 def _adopt(current: Run, given: list[Demonstration]) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from distill.envs.tasks import Task
 from distill.student.policy import Policy, load_policy
+from nlrl.experiment.files import save_gif
 from nlrl.experiment.metrics import read_metrics
 from nlrl.experiment.reports import print_table
-from nlrl.experiment.video import save_gif
 
 CURVE_FILE = "learning-curve.png"
 GIF_FILE = "student.gif"

@@ -69,7 +69,9 @@ class Run:
         """Clones, then fine-tunes. `others` differ only in seed, and join under `vmap`."""
         agent = make_student(self.settings.width)
         jobs = [
-            training.Job(agent, r.folder, r.settings, r.envs, r.splits, r.trajectories, r.quiet)
+            training.TrainingJob(
+                agent, r.folder, r.settings, r.envs, r.splits, r.trajectories, r.quiet
+            )
             for r in (self, *others)
             if not r.is_finished
         ]

@@ -1,9 +1,6 @@
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.explanation import explain as explain
-from .analysis.maps import (
-    attention_map as attention_map,
-    sensitivity_map as sensitivity_map,
-)
+from .analysis.maps import attention_map as attention_map, sensitivity_map as sensitivity_map
 from .analysis.reporting import report as report
 from .analysis.settings import (
     EvalSettings as EvalSettings,

@@ -8,9 +8,9 @@ from typing import Annotated
 from tyro.conf import arg
 
 from nlrl.analysis.settings import EvalSettings, ExplainSettings, SweepSettings
-from nlrl.experiment.cluster import Cluster
 from nlrl.experiment.command_line import Flags, flags_for, run_command, settings_from_flags
 from nlrl.experiment.errors import UserError
+from nlrl.experiment.settings import Cluster
 from nlrl.impala.settings import Settings
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distill.archive import load_arrays, save_arrays
 from distill.envs.replay import Episode
+from nlrl.experiment.files import load_arrays, save_arrays
 
 FORMAT_VERSION = 1
 

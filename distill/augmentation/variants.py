@@ -18,6 +18,13 @@ from distill.envs import cells
 from distill.teacher.paths import cell_distances
 from nlrl.experiment.errors import UserError
 
+# The actions for 0 to 3 quarter turns to the right.
+_TURNS = ([()], [(cells.RIGHT,)], [(cells.LEFT,) * 2, (cells.RIGHT,) * 2], [(cells.LEFT,)])
+_MAX_EDGE = 3  # Two turns and a move.
+_BLANK = 255
+# Routes through different waypoints can spell the same actions, so more are drawn than are kept.
+_MIN_DRAWS = 1000
+
 
 class Leg(NamedTuple):
     open_points: set[Point]
@@ -78,14 +85,6 @@ def _sides(known: Map, start: Pose) -> list[Pose]:
     poses = [Pose(*point, (side + 2) % 4) for side, point in enumerate(around)]
     furthest = distances.get(known.pose.point, 0)
     return [pose for pose in poses if distances.get(pose.point, np.inf) <= furthest]
-
-
-# The actions for 0 to 3 quarter turns to the right.
-_TURNS = ([()], [(cells.RIGHT,)], [(cells.LEFT,) * 2, (cells.RIGHT,) * 2], [(cells.LEFT,)])
-_MAX_EDGE = 3  # Two turns and a move.
-_BLANK = 255
-# Routes through different waypoints can spell the same actions, so more are drawn than are kept.
-_MIN_DRAWS = 1000
 
 
 class _Node(NamedTuple):

@@ -23,6 +23,15 @@ from distill.teacher.paths import find_path
 
 _SCENERY = (cells.UNSEEN, cells.EMPTY, cells.WALL, cells.FLOOR)
 
+MIN_FIND = 5
+"""A look that shows fewer new cells is no waypoint, unless it finds what is used next."""
+
+_AIMS: dict[int | None, str] = {
+    cells.PICK_UP: "pick up the {}",
+    cells.DROP: "drop the load",
+    cells.TOGGLE: "toggle the {}",
+}
+
 
 class Moment(NamedTuple):
     step: int
@@ -105,16 +114,6 @@ def _path_to(player: Map, follower: Map) -> list[int] | None:
 
 def _is_thing(code: int) -> bool:
     return cells.kind_of(code) not in _SCENERY
-
-
-MIN_FIND = 5
-"""A look that shows fewer new cells is no waypoint, unless it finds what is used next."""
-
-_AIMS: dict[int | None, str] = {
-    cells.PICK_UP: "pick up the {}",
-    cells.DROP: "drop the load",
-    cells.TOGGLE: "toggle the {}",
-}
 
 
 class KeptMoment(Answer):

@@ -21,6 +21,17 @@ _Arm = Annotated[Literal["scratch", "plain", "paper", "ours"], AnyCase]
 _Arms = Annotated[tuple[_Arm, ...], Commas, Field(min_length=1)]
 _OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value or ())
 
+EPISODES_FOLDER = "episodes"
+
+_PAPER = {"vary_paths": True, "mirror": False, "palettes": 0}
+_PLAIN = {**_PAPER, "vary_paths": False}
+_BUILT_IN: dict[str, tuple[str, Mapping[str, Any]]] = {
+    "scratch": ("PPO from scratch", {**_PLAIN, "clone_updates": 0}),
+    "plain": ("No augmentation", _PLAIN),
+    "paper": ("The paper's augmentation", _PAPER),
+    "ours": ("Our augmentation", {}),
+}
+
 
 @settings_class
 class CompareSettings(SeedSettings, Settings):
@@ -49,18 +60,6 @@ class CompareSettings(SeedSettings, Settings):
         """Those of one run. `episodes` is the teacher's, and a file of `demos` has its own."""
         episodes = Settings.episodes if demos else self.episodes
         return select(self, Settings, demos=demos, episodes=episodes, **changes)
-
-
-EPISODES_FOLDER = "episodes"
-
-_PAPER = {"vary_paths": True, "mirror": False, "palettes": 0}
-_PLAIN = {**_PAPER, "vary_paths": False}
-_BUILT_IN: dict[str, tuple[str, Mapping[str, Any]]] = {
-    "scratch": ("PPO from scratch", {**_PLAIN, "clone_updates": 0}),
-    "plain": ("No augmentation", _PLAIN),
-    "paper": ("The paper's augmentation", _PAPER),
-    "ours": ("Our augmentation", {}),
-}
 
 
 class Source(NamedTuple):

@@ -29,6 +29,16 @@ from nlrl.experiment.statistics import mean_with_interval
 
 _OF_A_RUN = ("cloned_return", "final_return", "final_success", "trajectories", "steps")
 
+_RUNS_FILE, _CURVES_FILE = "runs.csv", "curves.csv"
+REPORT_FILES = (PAGE_FILE, FIGURE_FILE, _RUNS_FILE, _CURVES_FILE)
+
+Result = Mapping[str, Any]
+
+# As in the paper, the teacher is blue, PPO from scratch orange, and its augmentation green.
+_COLOURS = {"teacher": "C0", "scratch": "C1", "paper": "C2", "ours": "C3", "plain": "C4"}
+_FILE_COLOURS = ("C5", "C6", "C7", "C8", "C9")
+_NEAR = 0.1
+
 
 def gather(settings: CompareSettings, arms: Sequence[Arm], out: Path) -> dict[str, Any]:
     """The comparison's result, from the finished runs under `out`."""
@@ -91,17 +101,6 @@ def _run(folder: Path, goal: float) -> dict[str, Any]:
         "steps_to_teacher": steps_to_reach(steps, returns, goal),
         "curve": {"steps": steps, "validation_return": returns},
     }
-
-
-_RUNS_FILE, _CURVES_FILE = "runs.csv", "curves.csv"
-REPORT_FILES = (PAGE_FILE, FIGURE_FILE, _RUNS_FILE, _CURVES_FILE)
-
-Result = Mapping[str, Any]
-
-# As in the paper, the teacher is blue, PPO from scratch orange, and its augmentation green.
-_COLOURS = {"teacher": "C0", "scratch": "C1", "paper": "C2", "ours": "C3", "plain": "C4"}
-_FILE_COLOURS = ("C5", "C6", "C7", "C8", "C9")
-_NEAR = 0.1
 
 
 def report_on(out: Path, result: Result) -> None:

@@ -16,6 +16,7 @@ from nlrl.experiment.errors import UserError, one_line
 _ACTION_SPELLINGS = {
     spelling: action for action, name in enumerate(ACTION_NAMES) for spelling in (name, str(action))
 }
+Label = Annotated[str, pydantic.AfterValidator(one_line)]
 
 
 def _read_action(written: object) -> int:
@@ -34,7 +35,6 @@ Actions = Annotated[
     Field(max_length=MAX_ACTIONS, fail_fast=True),
 ]
 LevelSeed = Annotated[int, Field(ge=0, lt=2**128), pydantic.BeforeValidator(_not_a_switch)]
-Label = Annotated[str, pydantic.AfterValidator(one_line)]
 
 
 class Record(

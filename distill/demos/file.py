@@ -22,6 +22,10 @@ FORMAT_VERSION = 1
 
 _OVERRUNS = "the episode ends before its last action"
 
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 2**26
+
 
 class _Header(Record, frozen=True, extra="ignore"):
     format_version: pydantic.PositiveInt
@@ -108,11 +112,6 @@ def _parse(line: str) -> Demonstration:
 
 def _refusal(place: str, fault: str) -> UserError:
     return UserError(f"{place}: {fault}. Correct or delete that line.")
-
-
-T = TypeVar("T")
-
-MAX_FILE_BYTES = 2**26
 
 
 def read_lines(path: Path, parse: Callable[[str], T | None]) -> dict[str, T]:

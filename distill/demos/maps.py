@@ -20,6 +20,10 @@ _SCENERY = {cells.EMPTY, cells.cell(cells.WALL, cells.COLOURS.index("grey")), ce
 
 _spread_light = functools.cache(spread_light)
 
+TILE_PIXELS = 24
+UNSEEN_COLOUR = (236, 236, 236)
+WAYPOINT_COLOUR = (255, 0, 0)
+
 
 class Pose(NamedTuple):
     """The agent starts at (0, 0), and the way that it then faces is called north."""
@@ -127,11 +131,6 @@ class Map:
                         self.things.add(point)
                 in_view.append(point)
         self.in_view = frozenset(in_view)
-
-
-TILE_PIXELS = 24
-UNSEEN_COLOUR = (236, 236, 236)
-WAYPOINT_COLOUR = (255, 0, 0)
 
 
 class Scene(NamedTuple):

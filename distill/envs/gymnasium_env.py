@@ -25,13 +25,9 @@ class GymnasiumEnv:
     """
 
     def __init__(self, task: Task, levels: Sequence[Level]) -> None:
-        self._task, self._levels = task, levels
+        self._task, self._levels, self.num_actions = task, levels, task.num_actions
         self._sessions: list[Session] = []
         self._played: dict[int, tuple[int, list[int]]] = {}
-
-    @property
-    def num_actions(self) -> int:
-        return self._task.num_actions
 
     def __len__(self) -> int:
         return len(self._levels)

@@ -28,9 +28,8 @@ class VectorEnv(Protocol):
     Nothing restarts by itself: an ended episode goes on as it does in MiniGrid's environment.
     """
 
-    @property
-    def num_actions(self) -> int:
-        """The task has the first so many of MiniGrid's actions."""
+    num_actions: int
+    """The task has the first so many of MiniGrid's actions."""
 
     def __len__(self) -> int:
         """How many levels it has."""

@@ -30,15 +30,13 @@ class JittedEnv(struct.PyTreeNode):
     endings: rules.Ending
     missions: MissionCode
 
+    num_actions = cells.NUM_ACTIONS
+
     @classmethod
     def of(cls, layouts: Sequence[Layout], missions: Sequence[str]) -> Self:
         starts, endings = zip(*layouts, strict=True)
         codes = stack([encode_mission(mission) for mission in missions])
         return jax.device_put(cls(stack(starts), stack_endings(endings), codes))
-
-    @property
-    def num_actions(self) -> int:
-        return cells.NUM_ACTIONS
 
     def __len__(self) -> int:
         return len(self.starts.x)

@@ -21,6 +21,23 @@ _NATURES = {
     cells.OWN_WALL: "blocks the way and the view",
 }
 
+HEADING_NAMES = ("east", "south", "west", "north")
+
+_CELL_NAMES = {
+    cells.UNSEEN: "unseen",
+    cells.EMPTY: "empty",
+    cells.WALL: "wall",
+    cells.LAVA: "lava",
+    cells.FLOOR: "{} floor",
+    cells.GOAL: "{} goal",
+    cells.KEY: "{} key",
+    cells.BALL: "{} ball",
+    cells.BOX: "{} box",
+    cells.OPEN_DOOR: "open {} door",
+    cells.CLOSED_DOOR: "closed {} door",
+    cells.LOCKED_DOOR: "locked {} door",
+}
+
 
 class OwnObject(NamedTuple):
     triple: tuple[int, int, int]
@@ -89,24 +106,6 @@ def _nature_of(thing: WorldObj) -> int:
     if thing.can_pickup():
         return cells.OWN_ITEM
     return cells.OWN_OBSTACLE if thing.see_behind() else cells.OWN_WALL
-
-
-HEADING_NAMES = ("east", "south", "west", "north")
-
-_CELL_NAMES = {
-    cells.UNSEEN: "unseen",
-    cells.EMPTY: "empty",
-    cells.WALL: "wall",
-    cells.LAVA: "lava",
-    cells.FLOOR: "{} floor",
-    cells.GOAL: "{} goal",
-    cells.KEY: "{} key",
-    cells.BALL: "{} ball",
-    cells.BOX: "{} box",
-    cells.OPEN_DOOR: "open {} door",
-    cells.CLOSED_DOOR: "closed {} door",
-    cells.LOCKED_DOOR: "locked {} door",
-}
 
 
 def cell_name(code: int, own: Mapping[int, OwnObject] = {}) -> str:

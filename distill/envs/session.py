@@ -14,6 +14,9 @@ from distill.envs.levels import Level, start_level
 from distill.envs.rules import Outcome
 from nlrl.experiment.errors import UserError
 
+_EPISODES, _STEPS = 4, 100
+_ACTION_WEIGHTS = np.array([2, 2, 5, 1, 1, 1, 0.2])  # Mostly forward, and seldom `done`.
+
 
 class Session:
     """`view` and `mission` are those of the latest observation."""
@@ -114,10 +117,6 @@ def checked_step(session: Session, action: int) -> Outcome:
     if session.mission != mission:
         raise UserError("Its mission changed during an episode.")
     return step
-
-
-_EPISODES, _STEPS = 4, 100
-_ACTION_WEIGHTS = np.array([2, 2, 5, 1, 1, 1, 0.2])  # Mostly forward, and seldom `done`.
 
 
 def count_actions(env: gymnasium.Env) -> int:

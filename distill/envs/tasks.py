@@ -24,6 +24,10 @@ from nlrl.experiment.errors import UserError, match_name
 
 _MAKING = threading.Lock()  # `catch_warnings` is not safe among threads.
 
+# Of the 256 values of a fingerprint's first byte: 5/8 for training, 1/8 validation, 1/4 test.
+_BOUNDS = (160, 192)
+MIN_DISTINCT = 20
+
 
 class Snapshot(NamedTuple):
     """A level as it starts."""
@@ -157,11 +161,6 @@ def _import_module_of(name: str) -> None:
             importlib.import_module(module)
         except (ImportError, TypeError) as error:
             raise UserError(f"Cannot import {module!r} ({error}). Is it on PYTHONPATH?") from None
-
-
-# Of the 256 values of a fingerprint's first byte: 5/8 for training, 1/8 validation, 1/4 test.
-_BOUNDS = (160, 192)
-MIN_DISTINCT = 20
 
 
 class Splits(NamedTuple):

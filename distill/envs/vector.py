@@ -51,9 +51,7 @@ class TaskEnvs:
     @functools.cached_property
     def testing(self) -> VectorEnv:
         """Playing in it leaves the episodes of training as they are."""
-        if self.is_jitted:
-            return self.training
-        return make_vector_env(self.task, range(self.layouts))
+        return self.training if self.is_jitted else make_vector_env(self.task, range(self.layouts))
 
     @property
     def is_jitted(self) -> bool:

@@ -20,6 +20,21 @@ from distill.envs.rules import interact, position_at, turn
 
 _SIZE = 32  # The trail wraps round, so cells this far apart share a count.
 
+_KINDS = (cells.GOAL, *cells.ITEMS, *cells.DOORS)
+_LOCKED_DOOR = _KINDS.index(cells.LOCKED_DOOR)
+NUM_SORTS = len(_KINDS) + MAX_MENTIONS + 2
+
+# Each sort of a task's own object shows as a pair of planes that nothing else lights together.
+_PLANES = (
+    (cells.UNSEEN,),
+    (cells.WALL, cells.OWN_OBSTACLE, cells.OWN_WALL),
+    (cells.LAVA, cells.OWN_FLOOR, cells.OWN_ITEM),
+    (*cells.SHUT_DOORS, cells.OWN_FLOOR, cells.OWN_WALL),
+    (*cells.ITEMS, cells.OWN_ITEM, cells.OWN_OBSTACLE),
+)
+_PLANE_BITS = np.array([sum(1 << kind for kind in kinds) for kinds in _PLANES])
+_THRESHOLDS = (0, 1, 3)  # Beside, near, and out of a sideways view.
+
 
 class Trail(NamedTuple):
     x: jax.Array
@@ -42,11 +57,6 @@ def visits_at(trail: Trail, ahead: np.ndarray | int, right: np.ndarray | int) ->
 def _index(trail: Trail, ahead: np.ndarray | int, right: np.ndarray | int) -> jax.Array:
     x, y = position_at(trail, ahead, right)
     return (y & _SIZE - 1) * _SIZE + (x & _SIZE - 1)
-
-
-_KINDS = (cells.GOAL, *cells.ITEMS, *cells.DOORS)
-_LOCKED_DOOR = _KINDS.index(cells.LOCKED_DOOR)
-NUM_SORTS = len(_KINDS) + MAX_MENTIONS + 2
 
 
 class Landmarks(NamedTuple):
@@ -105,18 +115,6 @@ def _match_sorts(marks: Landmarks, observation: Observation, codes: jax.Array) -
     has_kind = jnp.concatenate(kinds)[:, None] >> kind_of(codes)
     has_colour = jnp.concatenate(colours)[:, None] >> colour_of(codes)
     return has_kind & has_colour & 1 == 1
-
-
-# Each sort of a task's own object shows as a pair of planes that nothing else lights together.
-_PLANES = (
-    (cells.UNSEEN,),
-    (cells.WALL, cells.OWN_OBSTACLE, cells.OWN_WALL),
-    (cells.LAVA, cells.OWN_FLOOR, cells.OWN_ITEM),
-    (*cells.SHUT_DOORS, cells.OWN_FLOOR, cells.OWN_WALL),
-    (*cells.ITEMS, cells.OWN_ITEM, cells.OWN_OBSTACLE),
-)
-_PLANE_BITS = np.array([sum(1 << kind for kind in kinds) for kinds in _PLANES])
-_THRESHOLDS = (0, 1, 3)  # Beside, near, and out of a sideways view.
 
 
 class FeatureState(NamedTuple):

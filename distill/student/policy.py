@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from flax import errors, traverse_util
 
-from distill.archive import load_arrays, save_arrays
 from distill.envs import cells
 from distill.envs.interface import Observation
 from distill.envs.jitted import stack
@@ -21,6 +20,7 @@ from distill.student.network import make_student
 from distill.student.seeds import vmap_seeds
 from nlrl.experiment.agent import Agent, Params
 from nlrl.experiment.errors import UserError
+from nlrl.experiment.files import load_arrays, save_arrays
 
 # The weights mean nothing without the inputs of `features`, so a change there is a new version.
 FORMAT_VERSION = 1

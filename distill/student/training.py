@@ -46,7 +46,7 @@ _Metrics = Mapping[str, jax.Array]
 
 
 @dataclass(eq=False)
-class Job:
+class TrainingJob:
     """All that training is given of one run."""
 
     agent: Agent
@@ -81,7 +81,7 @@ class Kept(NamedTuple):
 
 @dataclass(eq=False)
 class _Student:
-    job: Job
+    job: TrainingJob
     state: PPOState
     kept: Kept
     log: Log
@@ -106,7 +106,7 @@ class _Student:
             save_policy(job.folder.path / name, policy)
 
 
-def train(jobs: Sequence[Job]) -> None:
+def train(jobs: Sequence[TrainingJob]) -> None:
     """Trains or resumes `jobs`, which may differ only in their seeds, under `vmap`."""
     new = [job for job in jobs if job.folder.checkpoints.latest_step() is None]
     clones = dict(zip(new, _clone(new) if new else [], strict=True))
@@ -130,11 +130,11 @@ def init_params(agent: Agent, key: jax.Array, view_size: int) -> Params:
     return agent.init(key, first_inputs(Observation(view, stack([encode_mission("")]))))
 
 
-def _first_params(job: Job) -> Params:
+def _first_params(job: TrainingJob) -> Params:
     return init_params(job.agent, jax.random.key(job.settings.seed), job.envs.task.view_size)
 
 
-def _clone(jobs: Sequence[Job]) -> list[Params]:
+def _clone(jobs: Sequence[TrainingJob]) -> list[Params]:
     first, seeds = jobs[0], [(_first_params(j), j.trajectories, j.settings.seed) for j in jobs]
     if not (total := first.settings.clone_updates):
         return [params for params, *_ in seeds]
@@ -153,7 +153,9 @@ def _require_finite(tree: Any, flag: str) -> None:
         raise UserError(f"Training diverged, and nothing of that is saved. Try a lower {flag}.")
 
 
-def _call_ppo(function: Any, jobs: Sequence[Job], own: Sequence[dict], **static: Any) -> list:
+def _call_ppo(
+    function: Any, jobs: Sequence[TrainingJob], own: Sequence[dict], **static: Any
+) -> list:
     """Only PPO's own settings are compiled in, so that other seeds and tasks reuse the program."""
     job, keys = jobs[0], [{"key": jax.random.key(each.settings.seed)} for each in jobs]
     seeds = [key | arguments for key, arguments in zip(keys, own, strict=True)]
@@ -162,12 +164,12 @@ def _call_ppo(function: Any, jobs: Sequence[Job], own: Sequence[dict], **static:
     return vmap_seeds(function, seeds, shared, agent=job.agent, settings=settings, **static)
 
 
-def _start(job: Job, params: Params, updates: int = 0) -> tuple[PPOState, Kept]:
+def _start(job: TrainingJob, params: Params, updates: int = 0) -> tuple[PPOState, Kept]:
     (state,) = _call_ppo(init_ppo, [job], [{"params": params, "updates": updates}])
     return state, Kept(params, params)
 
 
-def _resume(job: Job) -> tuple[PPOState, Kept]:
+def _resume(job: TrainingJob) -> tuple[PPOState, Kept]:
     env = job.envs.training
     stored = migrate(job.folder.checkpoints.load(), env)
     state, kept = _start(job, _first_params(job), int(stored["updates"]))
@@ -179,7 +181,7 @@ def _resume(job: Job) -> tuple[PPOState, Kept]:
     return restore(state, stored), restore(kept, stored)
 
 
-def _enrol(job: Job, clone: Params | None, logs: ExitStack) -> _Student:
+def _enrol(job: TrainingJob, clone: Params | None, logs: ExitStack) -> _Student:
     state, kept = _resume(job) if clone is None else _start(job, clone)
     steps = int(state.updates) * job.settings.update_steps if clone is None else -1
     log = open_log(job.folder.path, "steps", steps, job.settings.wandb_project)

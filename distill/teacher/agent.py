@@ -10,6 +10,9 @@ from distill.envs import cells
 from distill.envs.tasks import Task
 from distill.teacher.paths import find_path
 
+MAX_RETURNS = 5
+"""An agent that is this often in one pose, with the same load and map, is going in circles."""
+
 
 class Situation(NamedTuple):
     """All that a teacher is told. It comes from observations and the mission alone."""
@@ -57,10 +60,6 @@ class Teacher(Protocol):
 
     def place_waypoint(self, situation: Situation) -> Waypoint:
         """The waypoint tier. It is asked whenever the agent has a sub-goal and nowhere to walk."""
-
-
-MAX_RETURNS = 5
-"""An agent that is this often in one pose, with the same load and map, is going in circles."""
 
 
 def play_episode(

@@ -7,6 +7,9 @@ from collections.abc import Collection, Iterator
 from distill.demos.maps import Point, Pose, neighbours
 from distill.envs import cells
 
+# Ties go to the walk that turns last: it keeps the same cells in view for longest.
+_MOVES = (cells.FORWARD, cells.LEFT, cells.RIGHT)
+
 
 def find_path(
     open_points: Collection[Point],
@@ -57,10 +60,6 @@ def cell_distances(open_points: Collection[Point], origin: Point) -> dict[Point,
                 distances[beside] = distances[point] + 1
                 queue.append(beside)
     return distances
-
-
-# Ties go to the walk that turns last: it keeps the same cells in view for longest.
-_MOVES = (cells.FORWARD, cells.LEFT, cells.RIGHT)
 
 
 def _successors(open_points: Collection[Point], pose: Pose) -> Iterator[tuple[int, Pose]]:

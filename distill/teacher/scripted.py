@@ -12,6 +12,16 @@ from distill.teacher.paths import cell_distances, walking_costs
 
 _VERBS = {cells.PICK_UP: "pick up", cells.TOGGLE: "open", cells.DONE: "go to"}
 
+FINISHED = "nothing is left to do"
+_DROP_SPOTS = 12  # How many of the nearest empty cells are weighed as a place to drop something.
+
+DEPTH = 3
+"""Unseen cells count up to this far past the border. Those further off may be behind a wall."""
+PATIENCE = 2
+"""Added to the cost of each walk, so that a glimpse next door does not beat a good view."""
+STRIDE = 3
+"""How much further than the best pose a waypoint may lie, while the way on shows more."""
+
 
 class Errand(NamedTuple):
     action: int
@@ -47,10 +57,6 @@ def _action_for(mention: Mention) -> int:
     if mention.noun == "goal" or re.search(r"\bgo to\b", mention.lead):
         return cells.DONE
     return cells.TOGGLE if mention.noun == "door" else cells.PICK_UP
-
-
-FINISHED = "nothing is left to do"
-_DROP_SPOTS = 12  # How many of the nearest empty cells are weighed as a place to drop something.
 
 
 class ScriptedTeacher:
@@ -203,14 +209,6 @@ class _Planner:
             self._map.kind(point) == cells.LOCKED_DOOR and self.errand.action == cells.TOGGLE
         )
         return is_locked and self._key_for(point) != self._map.carrying
-
-
-DEPTH = 3
-"""Unseen cells count up to this far past the border. Those further off may be behind a wall."""
-PATIENCE = 2
-"""Added to the cost of each walk, so that a glimpse next door does not beat a good view."""
-STRIDE = 3
-"""How much further than the best pose a waypoint may lie, while the way on shows more."""
 
 
 def look_further(known: Map, costs: Mapping[Pose, int], border: Iterable[Point]) -> Waypoint | None:

@@ -10,11 +10,10 @@ import numpy as np
 from nlrl.analysis.settings import EvalSettings
 from nlrl.envs.pool import Layout
 from nlrl.experiment.devices import enable_compilation_cache, usable_cpus
-from nlrl.experiment.files import read_json, write_json, writing_in
+from nlrl.experiment.files import read_json, save_gif, write_json, writing_in
 from nlrl.experiment.progress import ProgressBar
 from nlrl.experiment.run_folder import FORMAT_VERSION
 from nlrl.experiment.statistics import mean_with_interval
-from nlrl.experiment.video import save_gif
 from nlrl.impala.actor import Actor, make_actors
 from nlrl.impala.runs import EVALUATION, TrainedAgent, load_agent, start_envs
 from nlrl.networks.agents import Network

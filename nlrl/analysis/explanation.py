@@ -24,6 +24,10 @@ from nlrl.impala.runs import TrainedAgent, load_agent
 from nlrl.networks.actor_critic import FULL_STACK, frames_seen
 from nlrl.networks.agents import FrameStackAgent, as_agent
 
+MOMENTS_AT_ONCE = 32
+STRETCHES = 8
+"""One moment is like the next, so intervals are over this many stretches of play."""
+
 
 class View(NamedTuple):
     """What one agent, which sees the newest K frames, makes of the moments of play."""
@@ -109,11 +113,6 @@ def _overlay(row: np.ndarray | list[Axes], maps: np.ndarray, shape: tuple[int, .
         red = np.ones((*strength.shape, 4)) * [1, 0.15, 0, 0.9]
         red[..., 3] *= strength
         axes.imshow(red, extent=extent, interpolation="nearest")
-
-
-MOMENTS_AT_ONCE = 32
-STRETCHES = 8
-"""One moment is like the next, so intervals are over this many stretches of play."""
 
 
 def explain(

@@ -26,6 +26,8 @@ from nlrl.networks.actor_critic import NETWORKS
 DECAY = 0.9
 POINTS, WINDOW, ORDER = 200, 15, 3
 
+_SAME_EXPERIMENT = {"network", "module", "seed", "pools", *marked(Settings, Resume.MAY_CHANGE)}
+
 
 class Curve(NamedTuple):
     frames: np.ndarray
@@ -60,9 +62,6 @@ def resample(curve: Curve, points: int) -> Curve:
     return Curve(frames, np.interp(frames, centres, means))
 
 
-_SAME_EXPERIMENT = {"network", "module", "seed", "pools", *marked(Settings, Resume.MAY_CHANGE)}
-
-
 @dataclass(frozen=True)
 class Outcome:
     name: str
@@ -84,13 +83,8 @@ class Experiment(NamedTuple):
     """The game, and the settings in which this differs from others on it."""
     seeds: dict[str, list[Outcome]]
     """For each network."""
-
-    @property
-    def settings(self) -> Settings:
-        """Those of one of its runs."""
-        settings = next(iter(self.seeds.values()))[0].settings
-        assert settings
-        return settings
+    recipe: dict[str, Any]
+    """The settings that its runs share."""
 
 
 def read_outcomes(folder: Path) -> list[Outcome]:
@@ -126,7 +120,8 @@ def group_into_experiments(outcomes: list[Outcome]) -> list[Experiment]:
         rivals = [set(other) for other in groups if ("game", game) in other]
         own = ", ".join(f"{k} {v}" for k, v in recipe if (k, v) not in set.intersection(*rivals))
         seeds = dict(sorted(networks.items(), key=lambda item: order.get(item[0], len(order))))
-        experiments.append(Experiment(game, f"{game} ({own})" if own else game, seeds))
+        title = f"{game} ({own})" if own else game
+        experiments.append(Experiment(game, title, seeds, dict(recipe)))
     return sorted(experiments, key=lambda experiment: experiment.title)
 
 

@@ -43,6 +43,21 @@ Row = dict[str, Any]
 
 PAIRS = {"2d-nonlocal": "2d", "3d-nonlocal": "3d"}
 
+SCORES, EFFECTS, LEFT_OUT = "Scores", "The effect of the non-local block", "Runs left out"
+
+_EXPLANATIONS = {
+    SCORES: "The mean raw score of whole episodes, with Student's 95% interval. Published scores "
+    "are Zhu and Kaneko's, after 200M frames, and stand only beside runs with their rules. "
+    "A short run has had fewer, and is not comparable.",
+    EFFECTS: "The score with the block, less that of the same network without it. "
+    "An interval needs two seeds on each side.",
+    LEFT_OUT: "These count in no score above.",
+}
+_CURVES = (
+    "## Learning curves\n\nScores in training, as means over seeds in their 95% intervals. "
+    "Dashed lines are of runs with no final score."
+)
+
 
 def score_rows(experiment: Experiment) -> list[Row]:
     """One for each network."""
@@ -98,7 +113,7 @@ def _seed_means(runs: list[Outcome]) -> list[Any]:
 
 def _published(experiment: Experiment, column: str) -> float | None:
     """Only for runs that play by the paper's rules. What the agent is shown is its own affair."""
-    is_same_game = _PUBLISHED_PROTOCOL.items() <= vars(experiment.settings).items()
+    is_same_game = _PUBLISHED_PROTOCOL.items() <= experiment.recipe.items()
     return _PUBLISHED_SCORES.get((experiment.game, column)) if is_same_game else None
 
 
@@ -109,22 +124,6 @@ def _scored(runs: list[Outcome]) -> list[Outcome]:
 def _is_short(experiment: Experiment, scored: list[Outcome]) -> bool:
     is_atari = pool_class(experiment.game) is AtariPool
     return is_atari and any(run.frames < _PUBLISHED_FRAMES for run in scored)
-
-
-SCORES, EFFECTS, LEFT_OUT = "Scores", "The effect of the non-local block", "Runs left out"
-
-_EXPLANATIONS = {
-    SCORES: "The mean raw score of whole episodes, with Student's 95% interval. Published scores "
-    "are Zhu and Kaneko's, after 200M frames, and stand only beside runs with their rules. "
-    "A short run has had fewer, and is not comparable.",
-    EFFECTS: "The score with the block, less that of the same network without it. "
-    "An interval needs two seeds on each side.",
-    LEFT_OUT: "These count in no score above.",
-}
-_CURVES = (
-    "## Learning curves\n\nScores in training, as means over seeds in their 95% intervals. "
-    "Dashed lines are of runs with no final score."
-)
 
 
 def report(folder: str | Path, out: str | Path | None = None) -> dict[str, list[Row]]:

@@ -1,15 +1,18 @@
-"""Writing a file so that a crash leaves the old one or the new one, never half of either."""
+"""Files of text, JSON, arrays and GIFs. A crash leaves the old or the new, never half of either."""
 
 import errno
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import filelock
+import numpy as np
+from PIL import Image
 
 from nlrl.experiment.errors import UserError
 
@@ -85,3 +88,41 @@ def alone_with(path: Path, lock: Path) -> AbstractContextManager:
         return filelock.FileLock(lock, blocking=False).acquire()
     except filelock.Timeout:
         raise UserError(f"Another process is using {path}. Stop it or change --out.") from None
+
+
+def save_gif(path: Path, pictures: Iterable[np.ndarray], per_second: float) -> None:
+    """Writes uint8 pictures, grey `[H, W]` or colour `[H, W, 3]`, as a GIF that loops."""
+    images = map(Image.fromarray, pictures)
+    with replacing(path) as file:
+        next(images).save(
+            file, "GIF", save_all=True, append_images=images, duration=1000 / per_second, loop=0
+        )
+
+
+def save_arrays(path: Path, version: int, arrays: Mapping[str, Any]) -> None:
+    """An `.npz` file, which NumPy alone can open, with `version` as its `format_version`."""
+    # `np.savez_compressed` has no setting for the level, and its own takes several times as long.
+    with (
+        replacing(path) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for name, array in {"format_version": version, **arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def load_arrays(path: Path, version: int, required: Collection[str]) -> dict[str, np.ndarray]:
+    """The arrays in a file that is no newer than `version` and has those that are `required`."""
+    damaged = UserError(f"{path} is damaged or of another kind. Delete it and run again.")
+    with path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                arrays = dict(archive)
+            is_too_new = int(arrays.pop("format_version")) > version
+        except Exception:  # A changed byte can raise almost any kind, in zipfile or in NumPy.
+            raise damaged from None
+    if is_too_new:
+        raise UserError(f"{path} comes from a later release. Upgrade nlrl-distill.")
+    if not arrays.keys() >= set(required):
+        raise damaged
+    return arrays

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from nlrl.experiment.cluster import Cluster
 from nlrl.experiment.errors import UserError, is_out_of_memory
+from nlrl.experiment.settings import Cluster
 
 SECONDS_OF_SILENCE = 30
 """A host that has not been heard from for this long counts as dead, and the others stop."""

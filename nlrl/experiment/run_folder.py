@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,25 +24,14 @@ FINISHED_FOLDER = "finished"
 _OUTPUTS = "checkpoints", "metrics.jsonl", "result.json"
 
 
-@dataclass
 class RunFolder:
     """Where a run's files are. Use it as it is to read a run, and `open_run` to write one."""
 
-    path: Path
-    extension: Any = None
-    """Settings with a larger budget, which wait for new work to be saved."""
-
-    @property
-    def config_file(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def result_file(self) -> Path:
-        return self.path / "result.json"
-
-    @property
-    def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.path / "checkpoints")
+    def __init__(self, path: Path) -> None:
+        self.path, self.checkpoints = path, Checkpoints(path / "checkpoints")
+        self.config_file, self.result_file = path / "config.yaml", path / "result.json"
+        self.extension: Any = None
+        """Settings with a larger budget, which wait for new work to be saved."""
 
     @property
     def has_result(self) -> bool:
@@ -89,9 +77,8 @@ class RunFolder:
         patterns = "config.yaml", "*.json", "*.npz", "*.png", "*.gif", "demos.jsonl"
         for pattern in (*patterns, f"checkpoints/{step}/**/*"):
             for file in filter(Path.is_file, self.path.glob(pattern)):
-                (copy := partial / file.relative_to(self.path)).parent.mkdir(
-                    parents=True, exist_ok=True
-                )
+                copy = partial / file.relative_to(self.path)
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file, copy)
         write_metrics(partial, [row for row in read_metrics(self.path) if row[step_name] <= step])
         partial.rename(kept)

@@ -30,6 +30,7 @@ _CONFIG = pydantic.ConfigDict(
 )
 _COUNT = re.compile(r"([+-]?\d+(?:\.\d*)?(?:e[+-]?\d{1,2})?)\s*([kmgb]?)")
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
+Probability = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -88,7 +89,6 @@ MayBeDefault = pydantic.WrapValidator(_keep_default)
 
 Count = Annotated[int, pydantic.Field(gt=0, le=MAX_COUNT), Shorthand]
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32), Shorthand]
-Probability = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
 @settings_class
@@ -117,6 +117,33 @@ class SeedSettings:
     @property
     def all_seeds(self) -> range:
         return range(self.seed, self.seed + self.seeds)
+
+
+@settings_class
+class Cluster:
+    """How this process finds the others. This is no part of a run's settings."""
+
+    coordinator: str | None = None
+    """Train on several hosts, whose process 0 listens at this HOST:PORT."""
+    processes: pydantic.PositiveInt | None = None
+    """The number of processes that train together."""
+    process_id: pydantic.NonNegativeInt | None = None
+    """This process's number, from 0. Process 0 writes the run's folder."""
+    slurm: bool = False
+    """Find the other processes through `srun`, which starts one for each GPU."""
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.coordinator is not None:
+            host, _, port = self.coordinator.rpartition(":")
+            if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+                raise ValueError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}.")
+        given = [each is not None for each in (self.coordinator, self.processes, self.process_id)]
+        if any(given) and not all(given) and not self.slurm:
+            raise ValueError("--coordinator, --processes and --process-id go together.")
+        if self.processes and (self.process_id or 0) >= self.processes:
+            raise ValueError(f"--process-id must be from 0 to {self.processes - 1}.")
+        return self
 
 
 def concerns(kind: type) -> dict[type, list[str]]:
@@ -186,9 +213,8 @@ def load_settings(
         if not fault["loc"]:
             raise UserError(reason) from None
         name = str(fault["loc"][0])
-        place = (
-            f"{sources[name]}: {name}" if name in stored and name not in overrides else flag(name)
-        )
+        is_stored = name in stored and name not in overrides
+        place = f"{sources[name]}: {name}" if is_stored else "--" + name.replace("_", "-")
         given = "" if fault["type"] == "missing" else f" (got {fault['input']!s:.60})"
         raise UserError(f"{place}: {reason}{given}.") from None
 
@@ -202,11 +228,6 @@ def settings_as_dict(settings: Any) -> dict[str, Any]:
 def takes_a_list(field: pydantic.fields.FieldInfo) -> bool:
     """Whether the setting has several values."""
     return get_origin(field.annotation) is tuple
-
-
-def flag(name: str) -> str:
-    """The command-line flag of a setting."""
-    return "--" + name.replace("_", "-")
 
 
 def _read_yaml(file: Path, kind: Any) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from nlrl.experiment.run_folder import RunFolder
 from nlrl.experiment.settings import select
 from nlrl.impala.settings import MAX_ENVS, Settings
 from nlrl.networks.actor_critic import NETWORKS, make_network
-from nlrl.networks.agents import Network
+from nlrl.networks.agents import Network, as_agent
 from nlrl.networks.precision import precision_policy
 from nlrl.networks.settings import NetworkSettings
 
@@ -36,6 +36,8 @@ TRAINING, EVALUATION = 1, 2
 # each CPU several milliseconds of emulation to go on with, and cap the policy lag that that costs.
 ENVS_PER_CPU = 32
 MOST_DEFAULT_LAG = 16
+
+_CODE = " with code "
 
 
 class TrainedAgent(NamedTuple):
@@ -61,6 +63,7 @@ def match_names(settings: Settings, custom_network: Network | None = None) -> Se
         _refuse_custom(settings)
         network, module = match_name(settings.network, NETWORKS, "network"), None
     else:
+        as_agent(custom_network)
         network, module = CUSTOM + type(custom_network).__name__, describe_module(custom_network)
     game = match_game(settings.game)
     return dataclasses.replace(settings, game=game, network=network, module=module)
@@ -127,9 +130,6 @@ def _refuse_custom(settings: Settings) -> None:
             f"This run uses the module {settings.network.removeprefix(CUSTOM)}, which is not "
             "built in. Pass it as `network=` to nlrl.train or nlrl.evaluate."
         )
-
-
-_CODE = " with code "
 
 
 def describe_module(module: Network) -> str:

@@ -23,7 +23,7 @@ from nlrl.impala.learner import make_initializer
 from nlrl.impala.loop import ActorLearner, Diverged, Round, in_rounds
 from nlrl.impala.runs import TRAINING, build_network, choose_layout, complete_settings, start_envs
 from nlrl.impala.settings import Settings
-from nlrl.networks.agents import Network, as_agent
+from nlrl.networks.agents import Network
 
 Row = dict[str, Any]
 
@@ -66,8 +66,7 @@ class Summary:
         return total / episodes if episodes else None
 
     def figures(self) -> dict[str, Any]:
-        names = "frames", "frames_per_second", "seconds", "score"
-        return {name: getattr(self, name) for name in names}
+        return {n: getattr(self, n) for n in ("frames", "frames_per_second", "seconds", "score")}
 
     def __str__(self) -> str:
         score = "–" if self.score is None else f"{self.score:,.2f}"
@@ -89,8 +88,6 @@ def train(
         quiet: Show no progress.
     """
     require_type(settings, Settings)
-    if network is not None:
-        as_agent(network)
     started = time.perf_counter()
     enable_compilation_cache()
     split_cpu()
@@ -174,18 +171,10 @@ def _prepare(
     stored = checkpoints.load() if checkpoints and frames else None
     state = restore(init.trace(key).out_info, stored) if stored else init(key)
     loop = ActorLearner(network, settings, from_leader(state), pools, keys)
-    _mention_idle_devices(loop.mesh.size)
+    if loop.mesh.size < (present := sum(map(len, usable_devices()))):
+        advice = f"To use all, make batch_size and envs / pools multiples of {present}."
+        print(f"Using {loop.mesh.size} of {present} devices. {advice}", file=sys.stderr)
     return loop
-
-
-def _mention_idle_devices(used: int) -> None:
-    present = sum(map(len, usable_devices()))
-    if used < present:
-        print(
-            f"Using {used} of {present} devices. To use all, make batch_size and envs / pools "
-            f"multiples of {present}.",
-            file=sys.stderr,
-        )
 
 
 def _timed(rounds: Iterable[Round], summary: Summary, started: float) -> Iterator[Round]:

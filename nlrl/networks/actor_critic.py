@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nlrl.experiment.errors import match_name
-from nlrl.networks.history import Grouping, along_unroll, within_observation
-from nlrl.networks.layers import FrameNorm
+from nlrl.networks.layers import FrameNorm, Grouping, along_unroll, within_observation
 from nlrl.networks.precision import precision_policy
 from nlrl.networks.settings import NetworkSettings
 from nlrl.networks.torsos import ShallowTorso, SpacetimeTorso, StackedTorso, Torso, TwoStreamTorso

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from nlrl.experiment.agent import Agent, AgentInput, AgentOutput, Params, checked_output
 from nlrl.networks.actor_critic import ActorCritic, frames_seen
-from nlrl.networks.history import along_unroll
+from nlrl.networks.layers import along_unroll
 from nlrl.networks.precision import map_microbatches
 
 Network = nn.Module | Agent

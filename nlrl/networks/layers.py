@@ -1,19 +1,47 @@
-"""The layers of a network: the norm of its frames, the halves of an IMPALA stage, a strided one."""
+"""The layers of a network, and two ways to line a frame up with earlier ones for them.
 
-from typing import Any
+Consecutive observations share all but one frame. So along an unroll, what a layer computes from
+two or four frames can be computed once, and used by every observation that holds those frames.
+"""
+
+from typing import Any, Protocol
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
 from nlrl.networks.convolution import add_bias, convolve, convolve_patches, max_pool, on_images
-from nlrl.networks.history import within_observation
 
 STATISTICS = "frame_statistics"
 """The collection of a network's variables that holds each pixel's moments."""
 
 # On the scale of 0 to 1, so that a pixel which has seldom changed cannot swamp the rest.
 _LEAST_SPREAD = 0.02
+
+
+class Grouping(Protocol):
+    def __call__(self, x: Array, count: int, spacing: int = 1) -> Array:
+        """`[B, L, ...]` to `[B, L', count, ...]`: groups that lie `spacing` frames apart."""
+
+
+def within_observation(x: Array, count: int, spacing: int = 1) -> Array:
+    """Groups that do not overlap. Earlier groupings have already left `x` at `spacing`."""
+    return x.reshape(len(x), -1, count, *x.shape[2:])
+
+
+def along_unroll(x: Array, count: int, spacing: int = 1, *, first: Array) -> Array:
+    """A group ending at each frame that has enough frames before it.
+
+    `first` is `[B, at least L]`, aligned with the end of `x`, and marks frames that start an
+    episode. Such a frame stands in for all that would come before it.
+    """
+    delayed = [x]
+    for _ in range((count - 1) * spacing):
+        earlier, later = delayed[-1][:, :-1], delayed[-1][:, 1:]
+        starts = first[:, -later.shape[1] :].reshape(later.shape[:2] + (1,) * (x.ndim - 2))
+        delayed.append(jnp.where(starts, later, earlier))
+    length = delayed[-1].shape[1]
+    return jnp.stack([frames[:, -length:] for frames in delayed[::-spacing]], axis=2)
 
 
 class FrameNorm(nn.Module):

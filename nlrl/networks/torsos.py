@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nlrl.networks.convolution import to_patches
-from nlrl.networks.history import Grouping
-from nlrl.networks.layers import Downsample, PatchConv, Residuals
+from nlrl.networks.layers import Downsample, Grouping, PatchConv, Residuals
 from nlrl.networks.non_local import NonLocalBlock
 
 

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 import distill
-from distill.archive import load_arrays, save_arrays
 from nlrl.experiment.errors import UserError
+from nlrl.experiment.files import load_arrays, save_arrays
 
 PLANTED = """
 import gymnasium

@@ -60,7 +60,9 @@ def test_episodes_under_way_in_a_stored_checkpoint_go_on_as_they_did(main, tmp_p
     out = shutil.copytree(FIXTURES / "distill-run-v1-actors", tmp_path / "run")
     with pipeline.running(RunFolder(out).read_settings(distill.Settings), out, []) as run:
         agent, env = distill.make_student(run.settings.width), run.envs.training
-        job = training.Job(agent, run.folder, run.settings, run.envs, run.splits, None, True)
+        job = training.TrainingJob(
+            agent, run.folder, run.settings, run.envs, run.splits, None, True
+        )
         state, _ = training._resume(job)
     inputs = state.actors.state, env.observe(state.actors.env_state), np.zeros((32, 7))
     _, acted = sample_action(agent, state.learner.params, *inputs)

@@ -1,20 +1,25 @@
-"""One episode's questions to a model. A faulty reply gets feedback, a bounded number of times."""
+"""One episode's questions to a model, and its page. A faulty reply gets feedback, a few times."""
 
+import base64
 import contextlib
+import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import jinja2
 import pydantic
+from PIL import Image
 
-from distill.demos.demonstration import Usage
-from distill.demos.maps import Scene
+from distill.demos.demonstration import Demonstration, Usage
+from distill.demos.maps import Scene, draw
 from distill.settings import Settings
 from distill.teacher.agent import GaveUp
 from distill.teacher.llm.calls import Model, Reply, Request
 from nlrl.experiment.errors import UserError, first_fault, one_line
+from nlrl.experiment.files import write_text
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("distill.teacher.llm"),
@@ -24,13 +29,15 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 
+_THINKING = re.compile(r"(?s).*(?:</think(?:ing)?>|\[/THINK\]|<\|channel\|>final)")
+T = TypeVar("T")
+
+PAGES_FOLDER = "episodes"
+
 
 def fill(template: str, **values: Any) -> str:
     """A file of `templates/`, filled in: a prompt as plain text, or a page with text escaped."""
     return _TEMPLATES.get_template(template).render(values).strip()
-
-
-_THINKING = re.compile(r"(?s).*(?:</think(?:ing)?>|\[/THINK\]|<\|channel\|>final)")
 
 
 class Answer(pydantic.BaseModel, json_schema_extra={"additionalProperties": False}):
@@ -38,7 +45,6 @@ class Answer(pydantic.BaseModel, json_schema_extra={"additionalProperties": Fals
 
 
 A = TypeVar("A", bound=Answer)
-T = TypeVar("T")
 
 
 class Fault(Exception):
@@ -132,3 +138,29 @@ def _objects_in(text: str) -> Iterator[str]:
             with contextlib.suppress(ValueError, RecursionError):
                 found, end = decoder.raw_decode(text, opening.start())
                 yield json.dumps(found)
+
+
+def write_page(path: Path, demo: Demonstration, exchanges: Sequence[Exchange]) -> None:
+    """With a picture of the map at each of `exchanges`."""
+    frame = exchanges[-1].scene  # The map only grows, so this holds all the others.
+    calls = [
+        (exchange, _as_png(exchange.scene, frame), _indented(exchange.reply.text))
+        for exchange in exchanges
+    ]
+    systems = {exchange.tier: exchange.request.system for exchange in exchanges}
+    path.parent.mkdir(exist_ok=True)
+    write_text(path, fill("page.html", demo=demo, calls=calls, systems=systems))
+
+
+def _as_png(scene: Scene, frame: Scene) -> str:
+    content = io.BytesIO()
+    Image.fromarray(draw(scene, frame)).save(content, "PNG")
+    return base64.b64encode(content.getvalue()).decode()
+
+
+def _indented(text: str) -> str:
+    try:
+        indented = json.dumps(json.loads(text), indent=2, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return text
+    return indented.encode(errors="replace").decode()

@@ -21,6 +21,15 @@ from nlrl.experiment.files import read_json, write_json, write_text
 
 _FRAMING_TOKENS = 500  # For what a server adds: roles, its template and its words about the schema.
 
+FORMAT_VERSION = 1
+REPLIES_FOLDER = "replies"
+
+# A stored episode's name is a hash of these settings, in this order.
+_PROMPTS = "border_points", "compress", "citations", "overlay", "relative_positions", "interrupt"
+_LIMITS = "max_reply_tokens", "tries", "max_calls"
+
+Stored = TypeVar("Stored", bound=pydantic.BaseModel)
+
 
 def _in_charges(folder: Path) -> int:
     return sum(read_json(path)["tokens"] for path in folder.glob("*.charge"))
@@ -92,16 +101,6 @@ class Budget:
                     )
                 self._changed.wait()
             self._reserved += tokens
-
-
-FORMAT_VERSION = 1
-REPLIES_FOLDER = "replies"
-
-# A stored episode's name is a hash of these settings, in this order.
-_PROMPTS = "border_points", "compress", "citations", "overlay", "relative_positions", "interrupt"
-_LIMITS = "max_reply_tokens", "tries", "max_calls"
-
-Stored = TypeVar("Stored", bound=pydantic.BaseModel)
 
 
 class NotAsked(Exception):

@@ -23,6 +23,11 @@ MAX_SUBGOAL_LETTERS = 400
 
 _Arrival = Annotated[Literal["enter", "look", "interact"], AnyCase]
 
+T = TypeVar("T")
+
+_DEEDS_RECALLED = 20
+_WAYPOINTS_RECALLED = 4
+
 
 class InteractionAnswer(Answer):
     interaction: Annotated[Literal["none", "pickup", "drop", "toggle", "done"], AnyCase]
@@ -135,12 +140,6 @@ def _check_citations(
             is_true, truth = "unseen" in candidate.citation.lower(), 'on no line, so "unseen"'
         if not is_true:
             raise Fault(f"The citation for {map_text.spell(point)} is wrong. That cell is {truth}.")
-
-
-T = TypeVar("T")
-
-_DEEDS_RECALLED = 20
-_WAYPOINTS_RECALLED = 4
 
 
 class ModelTeacher:

@@ -7,7 +7,7 @@ import pytest
 import nlrl
 from nlrl.envs.games import make_pools, match_game
 from nlrl.envs.pool import Layout, TimeStep
-from nlrl.networks.history import along_unroll
+from nlrl.networks.layers import along_unroll
 
 DEFAULTS = nlrl.Settings()
 FIRE = 1

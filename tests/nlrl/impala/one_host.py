@@ -10,9 +10,9 @@ import numpy as np
 
 import nlrl
 from nlrl.experiment.checkpoints import Checkpoints
-from nlrl.experiment.cluster import Cluster
 from nlrl.experiment.command_line import Flags, flags_for, run_command, settings_from_flags
 from nlrl.experiment.hosts import is_leader, joined
+from nlrl.experiment.settings import Cluster
 from nlrl.impala.learner import make_optimizer
 from nlrl.impala.sharding import REPLICATED, SHARDED, across_hosts, make_mesh, on_this_host, shard
 from nlrl.networks.layers import Downsample

@@ -18,8 +18,8 @@ import nlrl
 from nlrl.cli import main
 from nlrl.experiment import hosts
 from nlrl.experiment.checkpoints import Checkpoints
-from nlrl.experiment.cluster import Cluster
 from nlrl.experiment.metrics import read_metrics
+from nlrl.experiment.settings import Cluster
 from nlrl.impala import runs, sharding
 from tests.nlrl.impala import one_host
 from tests.paths import ROOT
