@@ -168,6 +168,8 @@ def _demos_file(out: Path) -> Path:
 
 
 def _either(folder: Path | None, out: Path | None) -> Path:
+    if str(folder).lower() in ("true", "false", "yes", "no"):
+        raise UserError("A switch takes no value: write --mirror or --no-mirror, for example.")
     if (chosen := folder or out) is None or (folder and out):
-        raise UserError("Give the run's folder once: as DIR, or as --out DIR.")
+        raise UserError("Give one folder: as --out DIR, or as DIR before any flag with a list.")
     return chosen

@@ -8,9 +8,14 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from distill.augmentation.hindsight import find_sightings, have_seen
 from distill.augmentation.trajectories import Trajectories, Trajectory, pack
-from distill.augmentation.variants import check_waypoints, cut_into_legs, find_variants
+from distill.augmentation.variants import (
+    check_waypoints,
+    cut_into_legs,
+    find_sightings,
+    find_variants,
+    have_seen,
+)
 from distill.augmentation.waypoints import as_intended
 from distill.demos.demonstration import Demonstration, checked_demonstrations
 from distill.envs import cells

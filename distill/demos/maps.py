@@ -94,7 +94,7 @@ class Map:
         return cells.kind_of(self.cells.get(point, cells.UNSEEN))
 
     def points_of(self, *kinds: int) -> list[Point]:
-        """Those known to be of any of `kinds`."""
+        """Those known to be of any of `kinds`, which are numbers as `kind` gives them."""
         return [point for point, code in self.cells.items() if cells.kind_of(code) in kinds]
 
     def open_points(self) -> set[Point]:

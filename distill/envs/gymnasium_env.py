@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
 
-from distill.envs.interface import IDLE, Observation, check_levels
+from distill.envs.cells import NUM_ACTIONS
+from distill.envs.interface import IDLE, Observation, checked_integers
 from distill.envs.jitted import stack
 from distill.envs.levels import Level
 from distill.envs.missions import encode_mission
@@ -50,12 +51,12 @@ class GymnasiumEnv:
         return self.restart(None, jnp.ones(len(levels), bool), levels)
 
     def step(self, state: Observation, actions: jax.Array) -> tuple[Observation, Outcome]:
-        size = len(actions)
+        size = len(actions := checked_integers(actions, NUM_ACTIONS, "action", IDLE))
         like = self._blank_observation(size), _blank_outcome(size)
         return io_callback(self._step_on_host, like, actions, ordered=True)
 
     def restart(self, state: Any, where: jax.Array, levels: jax.Array) -> Observation:
-        check_levels(levels, len(self))
+        checked_integers(levels, len(self), "level")
         like = self._blank_observation(len(levels))
         return io_callback(self._restart_on_host, like, where, levels, ordered=True)
 
@@ -69,7 +70,7 @@ class GymnasiumEnv:
             self._played.clear()
         for slot in slots:
             if not 0 <= indices[slot] < len(self):
-                check_levels(indices[slot], len(self))
+                checked_integers(indices[slot], len(self), "level")
             self._sessions[slot].start(self._levels[indices[slot]])
             self._played[slot] = indices[slot], []
         return self._observe_on_host(len(indices))

@@ -19,7 +19,8 @@ class Observation(NamedTuple):
     view: jax.Array
     """uint8 `[..., size, size]` cell codes. `task.legend.to_image` gives MiniGrid's image."""
     mission: MissionCode
-    """Its first four mentions as bit masks, and `sketch`, float32 `[..., 32]`, of its words."""
+    """`kinds` and `colours`, `[..., 4]`, bit masks of the first things that it names, and
+    `sketch`, float32 `[..., 32]`, of its words."""
 
 
 class VectorEnv(Protocol):
@@ -51,9 +52,9 @@ class VectorEnv(Protocol):
         """What the agents see in `state`."""
 
 
-def check_levels(levels: Any, count: int) -> None:
-    """Raises unless each is an index into `count` levels. Under `jit` they cannot be seen."""
-    if isinstance(levels, jax.core.Tracer):
-        return
-    if len(outside := np.setdiff1d(levels, np.arange(count))):
-        raise UserError(f"There is no level {outside[0]}: this environment has 0 to {count - 1}.")
+def checked_integers(values: Any, count: int, name: str, least: int = 0) -> Any:
+    """`values` as an array, if each is from `least` to `count` - 1. `jit` hides them."""
+    is_known = not isinstance(values, jax.core.Tracer)
+    if is_known and len(wrong := np.setdiff1d(values, np.arange(least, count))):
+        raise UserError(f"There is no {name} {wrong[0]}: they run from 0 to {count - 1}.")
+    return np.asarray(values) if is_known else values

@@ -8,8 +8,8 @@ import numpy as np
 from flax import struct
 
 from distill.envs import cells, rules
-from distill.envs.interface import Observation, check_levels
-from distill.envs.layouts import Layout
+from distill.envs.interface import IDLE, Observation, checked_integers
+from distill.envs.levels import Layout
 from distill.envs.missions import MissionCode, encode_mission
 from distill.envs.rules import stack_endings
 from nlrl.experiment.agent import select_rows
@@ -42,10 +42,11 @@ class JittedEnv(struct.PyTreeNode):
         return len(self.starts.x)
 
     def reset(self, levels: jax.Array) -> EnvState:
-        check_levels(levels, len(self))
+        levels = checked_integers(levels, len(self), "level")
         return EnvState(_take(self.starts, levels), _take(self.endings, levels), levels)
 
     def step(self, state: EnvState, actions: jax.Array) -> tuple[EnvState, rules.Outcome]:
+        actions = checked_integers(actions, self.num_actions, "action", IDLE)
         grids, ending, outcome = jax.vmap(rules.step)(state.grids, state.ending, actions)
         return EnvState(grids, ending, state.levels), outcome
 

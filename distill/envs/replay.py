@@ -20,6 +20,7 @@ from nlrl.experiment.errors import UserError
 
 _BLOCK_EPISODES = 128
 _BLOCK_STEPS = 16
+_reset = jax.jit(lambda env, levels: env.reset(levels))
 ROUNDING = 1e-4  # Well under the cost of one step on the longest task.
 
 
@@ -121,8 +122,3 @@ def play_actions(env: VectorEnv, state: Any, actions: jax.Array) -> tuple[Any, A
         return after, (env.observe(state).view, outcome)
 
     return jax.lax.scan(advance, state, actions)
-
-
-@jax.jit
-def _reset(env: VectorEnv, levels: jax.Array) -> Any:
-    return env.reset(levels)

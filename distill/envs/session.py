@@ -8,9 +8,8 @@ import gymnasium
 import numpy as np
 
 from distill.envs import cells
-from distill.envs.layouts import things_in
 from distill.envs.legend import Legend
-from distill.envs.levels import Level, start_level
+from distill.envs.levels import Level, start_level, things_in
 from distill.envs.rules import Outcome
 from nlrl.experiment.errors import UserError
 

@@ -15,9 +15,8 @@ import gymnasium
 import numpy as np
 from minigrid.minigrid_env import MiniGridEnv
 
-from distill.envs.layouts import Layout, encode_grid, read_layout, things_in
 from distill.envs.legend import Legend
-from distill.envs.levels import Level
+from distill.envs.levels import Layout, Level, encode_grid, read_layout, things_in
 from distill.envs.session import Session, count_actions, is_minigrids, probe
 from distill.settings import Settings
 from nlrl.experiment.errors import UserError, match_name

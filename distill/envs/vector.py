@@ -24,6 +24,7 @@ def make_vector_env(
             called through Gymnasium. By default it is jitted where that gives the same episodes.
     """
     task = task if isinstance(task, Task) else Task(task)
+    seeds = seeds.tolist() if hasattr(seeds, "tolist") else seeds
     if not isinstance(seeds, Iterable) or not (seeds := list(seeds)):
         raise UserError(f"Expected one or more seeds, such as range(100), not {seeds!r:.60}.")
     levels = [each if isinstance(each, Level) else Level(checked_seed(each)) for each in seeds]

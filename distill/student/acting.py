@@ -58,12 +58,18 @@ def sample_action(
     inputs = AgentInput(observation, state.steps == 0, state.prev_action)
     agent_state, inputs = agent.preprocess(state.agent_state, inputs)
     agent_state, output = agent.step(params, agent_state, inputs)
-    if (logits := output.logits).shape != noise.shape:
-        raise UserError(f"A student gives {NUM_ACTIONS} logits, not {logits.shape[-1]}.")
+    logits = checked_logits(output)
     if temperature is not None:
         logits /= temperature + (0 if output.warming is None else output.warming[:, None])
     action = jnp.argmax(logits + noise, axis=-1)
     return ActorState(agent_state, action, state.steps + 1), ActorOutput(inputs, output, action)
+
+
+def checked_logits(output: AgentOutput) -> Array:
+    """Its logits, if there is one for each of MiniGrid's actions."""
+    if (count := output.logits.shape[-1]) != NUM_ACTIONS:
+        raise UserError(f"A student must give {NUM_ACTIONS} logits, not {count}.")
+    return output.logits
 
 
 def gumbel_noise(key: Array, shape: tuple[int, ...], num_actions: int) -> Array:

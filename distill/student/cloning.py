@@ -13,10 +13,11 @@ import optax
 from jax import Array
 
 from distill.augmentation.trajectories import Trajectories
-from distill.envs.interface import Observation
+from distill.envs.interface import Observation, checked_integers
 from distill.envs.jitted import stack
 from distill.envs.missions import encode_mission
 from distill.settings import CloneSettings
+from distill.student.acting import checked_logits
 from distill.student.rewards import discounted_returns
 from distill.student.seeds import vmap_seeds
 from nlrl.experiment.agent import Agent, AgentInput, AgentOutput, AgentState, Params
@@ -99,6 +100,7 @@ def cloning_loss(output: AgentOutput, actions: Array, returns: Array, value_cost
         value_cost: The weight of the value's error.
     """
     chex.assert_shape([actions, returns], output.value.shape, exception_type=ValueError)
+    checked_integers(actions, output.logits.shape[-1], "action")
     smoothing = _LABEL_SMOOTHING * (True if output.action_mask is None else output.action_mask)
     targets = jax.nn.one_hot(actions, output.logits.shape[-1]) + smoothing
     policy_loss = optax.softmax_cross_entropy(output.logits, targets).mean()
@@ -115,6 +117,7 @@ def cloning_update(
 
     def loss_of(params: Params) -> tuple[Array, AgentState]:
         after, output = agent.unroll(params, before, inputs)
+        checked_logits(output)
         return cloning_loss(output, batch.actions, batch.returns, settings.value_cost), after
 
     (loss, after), grads = jax.value_and_grad(loss_of, has_aux=True)(state.params)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distill.envs.interface import IDLE, VectorEnv, check_levels
+from distill.envs.interface import IDLE, VectorEnv, checked_integers
 from distill.envs.jitted import JittedEnv
 from distill.settings import StudentSettings
 from distill.student.acting import ActorState, act_seeded, start_state
@@ -76,7 +76,7 @@ def evaluate_seeds(
     step_limit: int = _NO_LIMIT,
 ) -> list[Played]:
     """For each seed's parameters. After `step_limit` steps, no more episodes start."""
-    check_levels(levels, len(env))
+    checked_integers(levels, len(env), "level")
     is_wide = default_device().platform != "cpu" and isinstance(env, JittedEnv)
     padded = np.pad(np.asarray(levels, np.int32), (0, -len(levels) % _PADDING), "edge")
     shared = {"env": env, "levels": padded, "count": len(levels)}

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from distill.envs.interface import VectorEnv, check_levels
+from distill.envs.interface import VectorEnv, checked_integers
 from distill.settings import PPOSettings
 from distill.student.acting import Actors, Rollout, roll_out, start_actors
 from distill.student.rewards import training_rewards
@@ -254,7 +254,5 @@ def ppo_round(
 def _checked_levels(agent: Agent, env: VectorEnv, settings: PPOSettings, levels: Any) -> Array:
     require_type(agent, Agent)
     require_type(settings, PPOSettings)
-    if levels is None:
-        return jnp.arange(len(env))
-    check_levels(levels, len(env))
-    return jnp.asarray(levels)
+    chosen = range(len(env)) if levels is None else levels
+    return jnp.asarray(checked_integers(chosen, len(env), "level"))

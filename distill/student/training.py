@@ -72,11 +72,8 @@ class Kept(NamedTuple):
     best_return: Any = np.float32(-np.inf)
 
     def after_validating(self, params: Params, mean_return: np.float32) -> "Kept":
-        return (
-            Kept(self.cloned_params, params, mean_return)
-            if mean_return > self.best_return
-            else self
-        )
+        is_better = mean_return > self.best_return
+        return Kept(self.cloned_params, params, mean_return) if is_better else self
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from distill.demos.recording import Recording
 from distill.envs import cells
 from distill.envs.tasks import Task
 from distill.teacher.paths import find_path
+from nlrl.experiment.settings import require_type
 
 MAX_RETURNS = 5
 """An agent that is this often in one pose, with the same load and map, is going in circles."""
@@ -29,7 +30,7 @@ class Decision(NamedTuple):
     """An answer of the interaction tier."""
 
     interaction: int | None
-    """The action to take on the cell in front, if any: pick up, drop, toggle or done."""
+    """The action to take on the cell in front, if any: 3 pick up, 4 drop, 5 toggle or 6 done."""
     subgoal: str
     """What to work towards after it."""
 
@@ -112,6 +113,8 @@ class _Agent:
         situation = self._situation()
         interaction, subgoal = self._teacher.decide(situation)
         if interaction is not None:
+            if interaction not in range(cells.NUM_ACTIONS):
+                raise TypeError(f"Expected an action from 0 to 6, not {interaction!r:.60}.")
             if interaction >= self._recording.num_actions:
                 raise GaveUp(f"it chose {cells.ACTION_NAMES[interaction]}, which the task lacks")
             self._recording.act(interaction)
@@ -120,8 +123,9 @@ class _Agent:
 
     def _walk_to(self, waypoint: Waypoint) -> bool:
         """Walks until it arrives or is interrupted. Returns whether a decision is now due."""
-        point, kind = waypoint.point, self._map.kind(waypoint.point)
-        face = waypoint.face or kind not in cells.ENTERABLE
+        require_type(waypoint, Waypoint)
+        point = waypoint.point[0], waypoint.point[1]
+        face = waypoint.face or self._map.kind(point) not in cells.ENTERABLE
         path = find_path(self._map.open_points(), self._map.pose, point, face=face)
         if path is None:
             self._feedback = f"No known way leads to {point}."

@@ -45,7 +45,7 @@ class AgentOutput(NamedTuple):
     """float `[...]`, optional: added to the temperature at which a trained student samples."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Agent:
     """An agent made of a recurrent Flax module. Subclass it to compute in another way.
 
@@ -57,9 +57,18 @@ class Agent:
 
     network: nn.Module
 
+    def __eq__(self, other: object) -> bool:
+        # Equal agents share compiled programs, so whatever a subclass keeps must count.
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self.network)
+
     def init(self, key: Array, inputs: AgentInput) -> Params:
         """New parameters from `key`, for steps like `inputs`."""
-        return self.network.init(key, self.initial_state(inputs.observation), inputs)
+        return self.network.init(
+            key, *self.preprocess(self.initial_state(inputs.observation), inputs)
+        )
 
     def initial_state(self, observation: Any) -> AgentState:
         """The state before `observation` `[B, ...]`, the first of its episodes."""
@@ -69,8 +78,8 @@ class Agent:
         """Work on one step's `inputs` and `state` that needs no parameters. By default none.
 
         It comes before each `step`. A trajectory keeps the inputs that it returns, so `unroll`
-        takes those too, and learning does not repeat it. `step` and `unroll` must pass its part of
-        the state on, unread.
+        takes those too, and learning does not repeat it. If it keeps anything in the state,
+        override `step` too, so that it passes that part on unread.
         """
         return state, inputs
 
@@ -86,7 +95,10 @@ class Agent:
     def unroll(
         self, params: Params, state: AgentState, inputs: AgentInput
     ) -> tuple[AgentState, AgentOutput]:
-        """`step` under `params` from `state`, along `inputs` `[T, B, ...]`. It may share work."""
+        """`step` under `params` from `state`, along `inputs` `[T, B, ...]`.
+
+        It returns the last state and an `AgentOutput` `[T, B, ...]`. An override may share work.
+        """
         return jax.lax.scan(partial(self.step, params), state, inputs)
 
 

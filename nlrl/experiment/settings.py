@@ -7,7 +7,7 @@ they are flat for the user, while a function can ask for just its own.
 import enum
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, dataclass_transform, get_origin
@@ -50,10 +50,6 @@ class Default(int):
     """A default count that can be told from the same number given on purpose."""
 
 
-def _keep_default(value: object, validate: Callable[[object], int]) -> int:
-    return value if isinstance(value, Default) else validate(value)
-
-
 def _expand_count(value: object) -> object:
     if not isinstance(value, str):
         return value
@@ -61,10 +57,6 @@ def _expand_count(value: object) -> object:
     if not match:
         raise ValueError("expected a count such as 200M, 2.5m, 20k, 2e8 or 200_000")
     return Decimal(match[1]) * _MULTIPLES[match[2]]
-
-
-def _lower_case(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _split_at_commas(value: object) -> object:
@@ -81,10 +73,10 @@ Commas = pydantic.BeforeValidator(_split_at_commas)
 Shorthand = pydantic.BeforeValidator(_expand_count)
 """Lets an `int` field take `200M`, `2.5m`, `20k`, `2e8` and `200_000`."""
 
-AnyCase = pydantic.BeforeValidator(_lower_case)
+AnyCase = pydantic.BeforeValidator(lambda x: x.strip().lower() if isinstance(x, str) else x)
 """Lets a `Literal` field of lower-case words take any letter case."""
 
-MayBeDefault = pydantic.WrapValidator(_keep_default)
+MayBeDefault = pydantic.WrapValidator(lambda x, check: x if isinstance(x, Default) else check(x))
 """Lets an `int` field stay a `Default` through `dataclasses.replace`."""
 
 Count = Annotated[int, pydantic.Field(gt=0, le=MAX_COUNT), Shorthand]

@@ -120,6 +120,9 @@ def make_learner_step(
 ) -> jax.stages.Wrapped:
     """A jitted `(state, unroll) -> (state, metrics)`. It reuses the memory of the state given.
 
+    The metrics are the summed `loss`, its `policy_loss`, `value_loss` and `entropy` for one step,
+    `grad_norm` and `learning_rate`.
+
     Args:
         network: A module or an agent, as `as_agent` takes it.
         settings: Those of the loss and the optimiser are read, and the budget.

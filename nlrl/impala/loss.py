@@ -22,7 +22,7 @@ class Unroll(NamedTuple):
     """
 
     frames: Any
-    """uint8 `[B, L, ...]`: the observations, each once, as the agent's `preprocess` left them."""
+    """`[B, L, ...]`: the observations, each once, as the agent's `preprocess` left them."""
     first: Array
     """bool `[B, L]`. The observation starts an episode. The step into it adds to no loss."""
     actions: Array

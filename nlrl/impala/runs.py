@@ -153,6 +153,7 @@ def require_same_fields(stored: str | None, module: Network) -> None:
 def _describe(value: Any) -> str:
     if isinstance(value, nn.Module | Agent):
         names = [f.name for f in dataclasses.fields(value) if f.name not in ("parent", "name")]
+        names = list(vars(value)) if isinstance(value, Agent) else names
         fields = ", ".join(f"{name}={_describe(getattr(value, name))}" for name in names)
         return f"{type(value).__name__}({fields})"
     if isinstance(value, list | tuple):

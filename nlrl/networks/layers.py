@@ -97,7 +97,7 @@ class Conv3D(FrameConv):
     Args:
         channels: Of the output.
         newest_weight: If given, it reads the changes between frames, and the newest at this weight.
-        frames: K, which must divide T.
+        frames: K, which must divide T. By default 2.
     """
 
     frames: int = 2

@@ -112,6 +112,7 @@ def test_a_teacher_that_solves_nothing_stops_the_run(main, tmp_path, capsys):
         ("run", "Name a task"),
         ("run --demos missing.jsonl", "there is no file"),
         ("run --task Unlock --envs 7", "must divide"),
+        ("run --task Unlock --mirror false", "A switch takes no value"),
         ("train", "holds no run"),
         ("eval", "has no config.yaml"),
     ],

@@ -6,6 +6,7 @@ import json
 import shutil
 import sys
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,6 +85,11 @@ def test_an_archive_that_claims_too_much_is_refused(tmp_path):
         load_arrays(tmp_path / "a.npz", 1, ["x"])
 
 
+def play_with(decision, waypoint):
+    answers = {"decide": lambda _: decision, "place_waypoint": lambda _: waypoint}
+    return distill.play_episode(distill.Task("Unlock"), 0, SimpleNamespace(name="", **answers))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -109,6 +115,8 @@ def test_an_archive_that_claims_too_much_is_refused(tmp_path):
             lambda demo: distill.ModelTeacher("gpt", distill.Settings()),
             "a function from a Request",
         ),
+        (lambda demo: play_with(("toggle", "go"), None), "an action from 0 to 6"),
+        (lambda demo: play_with((None, "go"), (1, 1)), "distill.Waypoint"),
         (lambda demo: distill.connect(distill.Settings()), "must be anthropic or openai"),
         (
             lambda demo: distill.play_episode(

@@ -1,6 +1,5 @@
 """A call to a model: its request, its reply, and what is done when it fails."""
 
-import itertools
 import random
 import time
 from collections.abc import Callable
@@ -70,12 +69,12 @@ class Retrying:
     sleep: Callable[[float], object] = time.sleep
 
     def __call__(self, request: Request) -> Reply:
-        for failed in itertools.count():
+        for failed in range(self.retries):
             try:
                 return self.attempt(request)
             except ServiceError as error:
-                if failed >= self.retries or not error.may_pass:
+                if not error.may_pass:
                     raise
                 wait = error.wait or min(0.5 * 2**failed, 8) * random.uniform(0.75, 1)
                 self.sleep(wait if 0 < wait < _LONGEST_WAIT else _LONGEST_WAIT)
-        raise AssertionError
+        return self.attempt(request)

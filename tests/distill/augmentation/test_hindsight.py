@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import distill
-from distill.augmentation.hindsight import find_sightings, have_seen
+from distill.augmentation.variants import find_sightings, have_seen
 from distill.demos.maps import Map
 from distill.demos.recording import Recording
 from distill.envs.cells import FORWARD, LEFT, RIGHT

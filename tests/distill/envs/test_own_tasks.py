@@ -176,7 +176,7 @@ def test_the_teacher_opens_a_box_that_is_in_its_way(seed):
 def test_a_level_that_does_not_exist_is_never_played(missing):
     task, levels, asked = distill.Task("Empty-5x5"), [Level(0), Level(1)], np.int32([1, missing])
     for env in make_vector_env(task, levels), GymnasiumEnv(task, levels):
-        with pytest.raises(UserError, match=f"no level {missing}: this environment has 0 to 1"):
+        with pytest.raises(UserError, match=f"no level {missing}: they run from 0 to 1"):
             env.reset(asked)
     play = jax.jit(lambda env, asked: env.step(env.reset(asked), np.int32([2, 2]))[1])
     outcome = play(make_vector_env(task, levels), asked)

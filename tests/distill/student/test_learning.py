@@ -2,6 +2,7 @@ import dataclasses
 import functools
 from types import SimpleNamespace
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,8 +24,8 @@ from distill.student.rewards import discounted_returns
 from distill.student.seeds import vmap_seeds
 from distill.student.training import Kept, init_params
 from nlrl.experiment.errors import UserError
+from nlrl.impala.runs import describe_module
 from tests.distill.conftest import DrawnEnv
-from tests.nlrl.helpers import Recurrent
 
 SMALL = distill.Settings(width=32, envs=16, unroll=16, minibatches=2, learning_rate=3e-3)
 AGENT = distill.make_student(SMALL.width)
@@ -35,6 +36,22 @@ ALL = np.arange(40, dtype=np.int32)
 quickly_compiled = functools.partial(
     jax.jit, compiler_options={"xla_backend_optimization_level": 0}
 )
+
+
+class Plain(nn.Module):
+    """A user's own student. It reads the first array of its observation as cell codes."""
+
+    num_actions: int
+
+    def initial_state(self, observation):
+        return jnp.zeros((len(jax.tree.leaves(observation)[0]), 32))
+
+    @nn.compact
+    def __call__(self, state, inputs):
+        cells = nn.Embed(128, 4)(jax.tree.leaves(inputs.observation)[0])
+        state, x = nn.GRUCell(32)(state, cells.reshape(len(state), -1))
+        head = functools.partial(nn.Dense, kernel_init=nn.initializers.zeros)
+        return state, (head(self.num_actions)(x), head(1)(x)[:, 0])
 
 
 @pytest.fixture(scope="module")
@@ -153,10 +170,8 @@ def test_an_update_stops_at_the_kl_limit(params, max_kl, least, most):
     assert least < kl_of_an_update(params, *played, max_kl) < most
 
 
-@pytest.mark.parametrize(
-    ("agent", "updates", "most_steps"), [(AGENT, 60, 5), (nlrl.Agent(Recurrent(7)), 100, 7)]
-)
-def test_ppo_alone_finds_a_short_way_to_a_goal_that_is_five_steps_off(agent, updates, most_steps):
+@pytest.mark.parametrize(("agent", "updates"), [(AGENT, 60), (nlrl.Agent(Plain(7)), 100)])
+def test_ppo_alone_finds_the_shortest_way(agent, updates):
     env, params = make_vector_env("Empty-5x5", range(40)), init_params(agent, KEY, 7)
     state = distill.init_ppo(agent, params, env, SMALL, KEY)
     shared = {"env": env, "key": KEY, "until": updates, "total": updates}
@@ -164,14 +179,12 @@ def test_ppo_alone_finds_a_short_way_to_a_goal_that_is_five_steps_off(agent, upd
         distill.ppo_round, [{"state": state}], shared, agent=agent, settings=SMALL
     )
     assert evaluate(agent, params, env, temperature=0.25).mean() < 0.8
-    assert (
-        np.median(evaluate(agent, state.learner.params, env, None, 0.25))
-        > 0.999 - 0.009 * most_steps
-    )
+    returns = evaluate(agent, state.learner.params, env, temperature=0.25)
+    assert np.median(returns) == pytest.approx(0.955)
 
 
 def test_a_users_agent_is_cloned(taught):
-    agent, env = nlrl.Agent(Recurrent(7)), make_vector_env("Empty-5x5", range(40))
+    agent, env = nlrl.Agent(Plain(7)), make_vector_env("Empty-5x5", range(40))
     settings = distill.Settings(vary_paths=False, mirror=False, clone_updates=300, unroll=8)
     data = distill.augment(taught("Empty-5x5", 1), settings)
     params = distill.clone(agent, init_params(agent, KEY, 7), data, settings)
@@ -247,3 +260,40 @@ def test_a_policy_says_what_it_expected(params, observation, error, message):
     policy = Policy(AGENT, params, 0.5)
     with pytest.raises(error, match=message):
         policy.act(observation, policy.initial_state())
+
+
+class Biased(nlrl.Agent):
+    """A subclass with an attribute of its own, and an input of its own shape."""
+
+    def __init__(self, bias):
+        super().__init__(Plain(7))
+        self.bias = bias
+
+    def preprocess(self, state, inputs):
+        return state, inputs._replace(observation={"near": inputs.observation.view[:, 2:5]})
+
+    def step(self, params, state, inputs):
+        state, output = super().step(params, state, inputs)
+        return state, output._replace(logits=output.logits.at[:, 0].add(self.bias))
+
+
+def test_agents_that_differ_only_in_an_attribute_share_no_program():
+    env, params = make_vector_env("Empty-5x5", jnp.arange(40)), init_params(Biased(0), KEY, 7)
+    spinning, free = (evaluate(Biased(bias), params, env, temperature=1) for bias in (99, 0))
+    assert (spinning.any(), free.any()) == (False, True)
+    assert describe_module(Biased(99)) != describe_module(Biased(0))
+    assert Biased(0) == Biased(0)
+
+
+def test_wrong_actions_and_too_few_logits_are_refused():
+    for jitted in True, False:
+        env = make_vector_env("Empty-5x5", range(2), jitted=jitted)
+        with pytest.raises(UserError, match="no action 9"):
+            env.step(env.reset([0, 1]), [2, 9])
+    with pytest.raises(UserError, match="no action 7"):
+        distill.cloning_loss(
+            nlrl.AgentOutput(np.zeros((1, 7)), np.zeros(1)), np.array([7]), np.zeros(1), 1
+        )
+    agent = nlrl.Agent(Plain(3))
+    with pytest.raises(UserError, match="7 logits, not 3"):
+        distill.clone(agent, init_params(agent, KEY, 7), trajectories([3], [0], [0] * 3), SMALL)
