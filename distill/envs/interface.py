@@ -36,7 +36,7 @@ class VectorEnv(Protocol):
         """How many levels it has."""
 
     def reset(self, levels: jax.Array) -> Any:
-        """The state at the start of `levels`, int32 `[B]` indices into the env's list.
+        """The state at the start of `levels`, int32 `[B]` indices into its list.
 
         An index outside that is refused. The jitted env cannot raise inside `jit`, so there it
         gives an empty level that ends at once with a reward of NaN.

@@ -1,4 +1,4 @@
-"""Plays lists of actions back through a env."""
+"""Plays lists of actions back through a `VectorEnv`."""
 
 import contextlib
 from collections.abc import Iterator, Sequence

@@ -64,6 +64,8 @@ class Checkpoints:
             _verify(path)
             with _orbax() as ocp:
                 return ocp.load(path.resolve())
+        except (PermissionError, MemoryError):
+            raise
         except Exception as error:
             raise UserError(
                 f"Cannot load {path}: it is damaged ({_cause(error)}).\n"
@@ -102,11 +104,8 @@ def _checksums(path: Path) -> dict[str, int]:
 
 def _verify(path: Path) -> None:
     """A kill just after a save leaves a whole checkpoint with no checksums."""
-    stored, found = (
-        read_json(file) if (file := path / _CHECKSUMS).exists() else {},
-        _checksums(path),
-    )
-    for name, checksum in stored.items():
+    file, found = path / _CHECKSUMS, _checksums(path)
+    for name, checksum in (read_json(file) if file.exists() else {}).items():
         if found.get(name) != checksum:
             raise UserError(f"{name} is missing or has changed")
 
@@ -133,9 +132,7 @@ def _orbax() -> Iterator[Any]:
 def _silence_late_writes() -> None:
     """After one write fails, each of the others would print that Orbax's event loop has closed."""
     hook = sys.unraisablehook
-    sys.unraisablehook = lambda e: (
-        None if (e.exc_type, e.object) == (RuntimeError, None) else hook(e)
-    )
+    sys.unraisablehook = lambda e: (e.exc_type is RuntimeError and e.object is None) or hook(e)
 
 
 def _cause(error: Exception) -> str:

@@ -98,11 +98,8 @@ def _flag(concern: Any, name: str) -> Any:
     default = None if field.is_required() else field.default
     kind: Any = bool if field.annotation is bool else str
     if takes_a_list(field):
-        kind, metavar, default = (
-            tuple[str, ...],
-            f"{metavar} ...",
-            " ".join(map(str, default or ())),
-        )
+        kind, metavar = tuple[str, ...], f"{metavar} ..."
+        default = " ".join(map(str, default or ()))
     text = " ".join((field.description or "").split())
     hint = "" if default in (None, "") else f"(default: {default})"
     shown = None if kind is bool else metavar

@@ -76,12 +76,8 @@ class ActorLearner:
         self._replay = _start_replay(settings, batch, mesh)
         self._seed = np.uint32(settings.seed)
         step: Any = partial(learner_step_with_replay, network, settings, mesh.axis_names)
-        step = on_each_device(
-            step,
-            mesh,
-            (REPLICATED, SHARDED, SHARDED, REPLICATED),
-            (REPLICATED, SHARDED, REPLICATED),
-        )
+        given = REPLICATED, SHARDED, SHARDED, REPLICATED
+        step = on_each_device(step, mesh, given, (REPLICATED, SHARDED, REPLICATED))
         inputs = across_hosts(self.state, mesh, REPLICATED), self._replay, batch, self._seed
         self._learner_step = jax.jit(step, donate_argnums=(0, 1)).lower(*inputs).compile()
         self._scores: list[float] = []
@@ -102,10 +98,8 @@ class ActorLearner:
 
     def learn(self, unroll: Unroll) -> dict[str, Array]:
         """Starts an update. Actors use its parameters from their next turn on."""
-        state, unroll = (
-            across_hosts(self.state, self.mesh, REPLICATED),
-            across_hosts(unroll, self.mesh, SHARDED),
-        )
+        state = across_hosts(self.state, self.mesh, REPLICATED)
+        unroll = across_hosts(unroll, self.mesh, SHARDED)
         state, self._replay, metrics = self._learner_step(state, self._replay, unroll, self._seed)
         self.state, metrics = on_this_host((state, metrics), self.mesh)
         self._version += 1

@@ -1,3 +1,4 @@
+import shutil
 from types import SimpleNamespace
 
 import chex
@@ -80,3 +81,13 @@ def test_a_timer_waits_a_tenth_of_its_time_so_far_within_its_bounds(monkeypatch)
     for now in range(160):
         due += [now] * timer.is_due()
     assert due == [*range(10, 111, 10), 121, 133, 145, 157]
+
+
+def test_saving_leaves_a_users_copy_of_a_checkpoint_alone(tmp_path):
+    checkpoints = Checkpoints(tmp_path)
+    checkpoints.save(1, {"x": np.ones(2)})
+    shutil.copytree(tmp_path / "1", tmp_path / "1.best")
+    (tmp_path / "notes").mkdir()
+    for step in 2, 3:
+        checkpoints.save(step, {"x": np.ones(2)})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1.best", "2", "3", "notes"]
