@@ -40,6 +40,7 @@ class Checkpoints:
             return
         try:
             with (
+                _silencing_late_writes(),
                 _orbax() as ocp,
                 ocp.training.Checkpointer(
                     self.directory.resolve(),
@@ -50,7 +51,6 @@ class Checkpoints:
             ):
                 checkpointer.save(step, jax.tree.map(np.asarray, state), force=True)
         except Exception as error:  # Orbax and TensorStore raise many kinds.
-            _silence_late_writes()
             raise cannot_write(self.directory, _cause(error)) from error
         path = self.directory / str(step)
         write_json(path / _CHECKSUMS, _checksums(path))
@@ -129,10 +129,13 @@ def _orbax() -> Iterator[Any]:
         logger.disabled = was_disabled
 
 
-def _silence_late_writes() -> None:
+@contextmanager
+def _silencing_late_writes() -> Iterator[None]:
     """After one write fails, each of the others would print that Orbax's event loop has closed."""
     hook = sys.unraisablehook
     sys.unraisablehook = lambda e: (e.exc_type is RuntimeError and e.object is None) or hook(e)
+    yield
+    sys.unraisablehook = hook  # Not after a failure: they may end at any later time.
 
 
 def _cause(error: Exception) -> str:

@@ -55,6 +55,7 @@ def test_a_run_that_is_killed_twenty_times_ends_as_an_unbroken_one(main, tmp_pat
     assert_same_end(unbroken, out)
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_full_disk_at_each_stage(main, finished, tmp_path, capsys):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     sizes = [(finished / name).stat().st_size for name in ("demos.jsonl", "trajectories.npz")]
