@@ -1,6 +1,7 @@
 """What the commands share: flags for settings, parsed by tyro, and errors with no traceback."""
 
 import functools
+import gc
 import re
 import sys
 from collections import ChainMap
@@ -65,6 +66,9 @@ def run_command(
 
     `about` are the `prog` and `description` of the help.
     """
+    # Imports and tracing make a million objects that last. Searching them for garbage as often as
+    # Python would takes about one second of a start of six.
+    gc.set_threshold(2000, 20, 100)
     options = {"args": argv, "config": (OmitArgPrefixes, DisallowNone), **about}
     try:
         with ctrl_c_ends_the_process():
