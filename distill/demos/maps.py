@@ -58,7 +58,11 @@ def neighbours(point: Point) -> list[Point]:
 
 
 class Map:
-    """What the agent knows. It is built from views and actions, and from nothing else."""
+    """What the agent knows. It is built from views and actions, and from nothing else.
+
+    `carrying` is the code of what it holds. `pose` has its `point`, the one in `front`, and
+    `point_at(ahead, right)`.
+    """
 
     def __init__(self, view: np.ndarray, own: Mapping[int, OwnObject] = {}) -> None:
         self.own = own
